@@ -1,0 +1,54 @@
+import type { Tally } from '../algorithms/tally.js';
+import type { TallyTable } from './tally-table.js';
+
+const SPENT_RANK = 1024;
+const BLOCKED_RANK = SPENT_RANK + 1;
+const CHUNK_KEYS = 4096;
+
+/** Orders keys by the share of their limit in use. The square root keeps small shares apart. */
+export function rankOf(tally: Tally, now: number): number {
+  if (tally.blockedUntil > now) return BLOCKED_RANK;
+  const share = tally.usedAt(now) / Math.max(tally.limit, 1);
+  return Math.floor(Math.sqrt(Math.min(share, 1)) * SPENT_RANK);
+}
+
+interface Chunk {
+  tables: TallyTable[];
+  keys: string[];
+  taken: number;
+}
+
+export interface RankedKey {
+  table: TallyTable;
+  key: string;
+  rank: number;
+}
+
+/** Keys by rank, oldest first within one. Held in chunks, so that growing never pauses. */
+export class Ranking {
+  private readonly queues: (Chunk[] | undefined)[] = [];
+  private lowest = BLOCKED_RANK;
+
+  add(table: TallyTable, key: string, rank: number): void {
+    const queue = (this.queues[rank] ??= []);
+    let chunk = queue.at(-1);
+    if (chunk === undefined || chunk.keys.length === CHUNK_KEYS) {
+      queue.push((chunk = { tables: [], keys: [], taken: 0 }));
+    }
+    chunk.tables.push(table);
+    chunk.keys.push(key);
+    this.lowest = Math.min(this.lowest, rank);
+  }
+
+  takeLowest(): RankedKey | undefined {
+    for (; this.lowest <= BLOCKED_RANK; this.lowest++) {
+      const queue = this.queues[this.lowest];
+      if (!queue?.length) continue;
+      const chunk = queue[0];
+      const at = chunk.taken++;
+      if (chunk.taken === chunk.keys.length) queue.shift();
+      return { table: chunk.tables[at], key: chunk.keys[at], rank: this.lowest };
+    }
+    return undefined;
+  }
+}

@@ -1,0 +1,28 @@
+/** Lets one piece of logic serve memory without an `await`, and shared stores with one. */
+export type MaybePromise<T> = T | Promise<T>;
+
+export function andThen<T, U>(
+  value: MaybePromise<T>,
+  next: (value: T) => MaybePromise<U>,
+): MaybePromise<U> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}
+
+/** Turns any thenable from a user's function, such as an ORM's query, into a real promise. */
+export function adopt<T>(value: T | PromiseLike<T>): MaybePromise<T> {
+  const isThenable = typeof (value as Partial<PromiseLike<T>> | undefined)?.then === 'function';
+  return isThenable ? Promise.resolve(value) : (value as T);
+}
+
+/** Runs `task`, and hands whatever it throws or rejects with to `recover`. */
+export function attempt<T>(
+  task: () => MaybePromise<T>,
+  recover: (error: unknown) => T,
+): MaybePromise<T> {
+  try {
+    const result = task();
+    return result instanceof Promise ? result.catch(recover) : result;
+  } catch (error) {
+    return recover(error);
+  }
+}
