@@ -1,0 +1,95 @@
+import { Logger } from '@nestjs/common';
+import { type Clock, steadyClock } from '../core/clock.js';
+import { DEFAULT_MAX_KEYS, Keyspace } from '../core/keyspace/keyspace.js';
+import { readFields, readWhole } from '../core/loose-input.js';
+import { type Account, type Accounts, perform } from './ledger.js';
+import {
+  type Claim,
+  type Operation,
+  RateLimitStore,
+  type Store,
+  type StoreSettings,
+  type Verdict,
+} from './store.js';
+
+/** Options of {@link MemoryStore}. */
+export interface MemoryStoreOptions {
+  /**
+   * How many keys to hold, over all limits. Past that the store forgets the keys that have used
+   * the smallest share of their limit, blocked keys last. Defaults to 1,000,000.
+   */
+  maxKeys?: number | string;
+}
+
+/** The most that the tables can hold before one of their maps passes V8's limit. */
+const MOST_KEYS = 200_000_000;
+
+/** The store that decides at once. It is also what a shared store falls back on. */
+export class LocalStore implements Store, Accounts {
+  private keyspace: Keyspace;
+  private hasWarned = false;
+
+  constructor(
+    public clock: Clock = steadyClock,
+    private readonly maxKeys: number = DEFAULT_MAX_KEYS,
+  ) {
+    this.keyspace = this.newKeyspace();
+  }
+
+  run(operation: Operation, claims: readonly Claim[]): Verdict[] {
+    const now = this.clock();
+    const verdicts = perform(this, operation, claims, now);
+    this.keyspace.trim(now);
+    return verdicts;
+  }
+
+  open({ budget, key }: Claim): Account {
+    return this.keyspace.table(budget.id, budget.algorithm, budget.windowMs).open(key);
+  }
+
+  clear(): void {
+    this.keyspace = this.newKeyspace();
+  }
+
+  close(): void {}
+
+  private newKeyspace(): Keyspace {
+    return new Keyspace(
+      this.maxKeys,
+      () => this.clock(),
+      () => this.warnOnce(),
+    );
+  }
+
+  private warnOnce(): void {
+    if (this.hasWarned) return;
+    this.hasWarned = true;
+    new Logger('RateLimit').warn(
+      `The memory store holds ${this.maxKeys} keys, and now forgets those that have used least. ` +
+        'Raise maxKeys in new MemoryStore(), or use a shared store.',
+    );
+  }
+}
+
+/** Keeps budgets in this process and decides synchronously. It is the default store. */
+export class MemoryStore extends RateLimitStore {
+  readonly kind = 'memory';
+  readonly #local: LocalStore;
+
+  constructor(options: MemoryStoreOptions = {}) {
+    super();
+    const { maxKeys = DEFAULT_MAX_KEYS } = readFields(options, ['maxKeys'], 'MemoryStore options');
+    this.#local = new LocalStore(steadyClock, readWhole(maxKeys, 1, MOST_KEYS, 'maxKeys'));
+  }
+
+  /** Forgets every charge and block, as between two tests. */
+  clear(): void {
+    this.#local.clear();
+  }
+
+  /** @internal */
+  open({ clock = steadyClock }: StoreSettings): Store {
+    this.#local.clock = clock;
+    return this.#local;
+  }
+}

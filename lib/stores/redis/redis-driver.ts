@@ -1,0 +1,95 @@
+import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import slotOf from 'cluster-key-slot';
+import { type Call, type Delivery, type Driver, PATIENCE } from '../shared/driver.js';
+import type { Verdict } from '../store.js';
+import type { Connection } from './connection.js';
+import { decode, encode } from './wire.js';
+
+/** The first characters of a name are its hash tag. 4,096 tags spread well, and bound the lanes. */
+const TAG_LENGTH = 2;
+
+const RETRY_PAUSE_MS = 10;
+
+/**
+ * Sends each batch as one script call, which is safe to run twice.
+ *
+ * A batch in flight has a lane to itself: a key in which the script keeps its reply. A second run
+ * finds that reply, or a later batch's, or that its deadline has passed, and so does nothing.
+ */
+export class RedisDriver implements Driver {
+  readonly maxBatchClaims = 32;
+  readonly maxBatchesInFlight: number;
+
+  private readonly sender = randomBytes(9).toString('base64url');
+  private readonly freeLanes: number[] = [];
+  private laneCount = 0;
+  private serial = 0;
+  /** The server's clock less ours. A wrong guess costs one more round trip. */
+  private clockOffset = Date.now() - performance.now();
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly prefix: string,
+    private readonly timeoutMs: number,
+  ) {
+    this.maxBatchesInFlight = connection.isCluster ? 128 : 16;
+  }
+
+  partitionOf(name: string): string {
+    return this.connection.isCluster ? name.slice(0, TAG_LENGTH) : '';
+  }
+
+  nodeOf(partition: string): string {
+    const owner = partition && this.connection.ownerOf(slotOf(partition));
+    return owner ? `Redis at ${owner}` : 'Redis';
+  }
+
+  async send(calls: readonly Call[], delivery: Delivery): Promise<Verdict[][]> {
+    const { connection } = this;
+    const serial = ++this.serial;
+    const lane = this.freeLanes.pop() ?? this.laneCount++;
+    const patienceMs = this.timeoutMs * PATIENCE;
+    let bySource = false;
+    try {
+      while (!delivery.isAbandoned) {
+        if (!connection.isReady()) {
+          await sleep(RETRY_PAUSE_MS, undefined, { ref: false });
+          continue;
+        }
+        const deadline = Math.ceil(performance.now() + this.clockOffset) + patienceMs;
+        const request = encode(calls, { serial, deadline, patienceMs, now: delivery.now });
+        const keys = this.keysOf(lane, request.names, request.pagedNames);
+        try {
+          const reply = decode(calls, await connection.runScript(bySource, keys, request.input));
+          this.clockOffset = reply.serverTime - performance.now();
+          if (reply.verdicts) return reply.verdicts;
+        } catch (error) {
+          const { message } = error as Error;
+          if (message.startsWith('NOSCRIPT') && !bySource) bySource = true;
+          // The slot is on its way to another node.
+          else if (message.includes('TRYAGAIN')) await sleep(RETRY_PAUSE_MS);
+          else throw error;
+        }
+        delivery.heard();
+      }
+      throw new Error('the batch was abandoned');
+    } finally {
+      this.freeLanes.push(lane);
+    }
+  }
+
+  close(): void {}
+
+  private keysOf(lane: number, names: string[], pagedNames: string[]): string[] {
+    const tag = this.partitionOf(names[0]);
+    const keys = [`${this.prefix}{${tag}}lane:${this.sender}:${lane}`];
+    for (const name of names) keys.push(this.keyOf(name));
+    for (const name of pagedNames) keys.push(`${this.keyOf(name)}:pages`);
+    return keys;
+  }
+
+  private keyOf(name: string): string {
+    return `${this.prefix}{${name.slice(0, TAG_LENGTH)}}${name.slice(TAG_LENGTH)}`;
+  }
+}

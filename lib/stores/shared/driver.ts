@@ -1,0 +1,44 @@
+import type { Budget, Claim, Operation, Verdict } from '../store.js';
+
+/** An operation whose keys all lie in one partition. */
+export interface Call {
+  operation: Operation;
+  claims: readonly Claim[];
+  /** The hashed name of each claim's key. */
+  names: readonly string[];
+}
+
+export interface Delivery {
+  /** The time to decide at. Absent for the server's clock. */
+  now: number | undefined;
+  /** True once nobody waits for the answer. From then on nothing more may be sent. */
+  isAbandoned: boolean;
+  /** Set by a driver that holds something which it must let go of when that happens. */
+  onAbandon?: () => void;
+  /** Tells that the server has answered part of the exchange, so it is not silent. */
+  heard(): void;
+}
+
+/** How to talk to one kind of server. Batching, deadlines and outages are not its concern. */
+export interface Driver {
+  readonly maxBatchClaims: number;
+  readonly maxBatchesInFlight: number;
+  /** Keys can be decided together only if they lie in the same partition. */
+  partitionOf(name: string): string;
+  /** The server that holds a partition now. Each one is up or down by itself. */
+  nodeOf(partition: string): string;
+  /** Carries out calls on one partition in order and in one step, at most once. */
+  send(calls: readonly Call[], delivery: Delivery): Promise<Verdict[][]>;
+  close(): void;
+}
+
+/** No call waits longer than this many times `storeTimeout`. */
+export const PATIENCE = 10;
+
+/** The slot of a process that died is free again after this long. */
+export const LEASE_MS = 30_000;
+
+/** On a shared store a slot is a short lease, which its holder renews. */
+export function storedWindowOf({ windowMs, holdsSlots }: Budget): number {
+  return holdsSlots ? Math.min(windowMs, LEASE_MS) : windowMs;
+}

@@ -1,0 +1,128 @@
+import type { MaybePromise } from '../../core/maybe-promise.js';
+import {
+  type Claim,
+  isRefused,
+  type Operation,
+  reversalOf,
+  type Store,
+  type StoreSettings,
+  type Verdict,
+} from '../store.js';
+import type { Call, Driver } from './driver.js';
+import { Fallback } from './fallback.js';
+import { nameOf } from './key-name.js';
+import { ServerNode } from './server-node.js';
+
+/** Stands for the fallback among the partitions. No driver names one like it. */
+const LOCAL = '\0local';
+
+/** Bounds the work of one script or transaction. A charge has fewer claims than this. */
+const MAX_CALL_CLAIMS = 64;
+
+interface Part {
+  partition: string;
+  call: Call & { claims: Claim[]; names: string[] };
+  /** Where each of its claims stands in the whole operation. */
+  positions: number[];
+}
+
+/** Takes each claim to the server that holds its key, or to the fallback while that is down. */
+export class SharedStore implements Store {
+  private readonly nodes = new Map<string, ServerNode>();
+  private readonly fallback: Fallback;
+
+  constructor(
+    private readonly driver: Driver,
+    private readonly settings: StoreSettings,
+  ) {
+    this.fallback = new Fallback(settings);
+  }
+
+  run(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]> {
+    // What was counted in an earlier outage must not come back in the next one.
+    if (operation === 'reset') this.fallback.runLocally(operation, claims);
+    const names = claims.map(nameOf);
+    const partitions = claims.map((claim, index) =>
+      claim.degraded ? LOCAL : this.driver.partitionOf(names[index]),
+    );
+    const isWhole = claims.length <= MAX_CALL_CLAIMS && partitions.every((p) => p === partitions[0]);
+    const call = { operation, claims, names };
+    return isWhole ? this.send(partitions[0], call) : this.runInParts(call, partitions);
+  }
+
+  close(): void {
+    for (const node of this.nodes.values()) node.close();
+    this.driver.close();
+  }
+
+  private send(partition: string, call: Call): MaybePromise<Verdict[]> {
+    const { fallback } = this;
+    if (partition === LOCAL) return fallback.runLocally(call.operation, call.claims);
+    const node = this.nodeOf(partition);
+    if (node.outage) return fallback.answer(call.operation, call.claims, node.outage);
+    return new Promise((resolve) => {
+      const answerWithout = async (cause: Error): Promise<Verdict[]> =>
+        fallback.answer(call.operation, call.claims, cause);
+      node.send(partition, call, { resolve, reject: (cause) => resolve(answerWithout(cause)) });
+    });
+  }
+
+  private nodeOf(partition: string): ServerNode {
+    const name = this.driver.nodeOf(partition);
+    let node = this.nodes.get(name);
+    if (!node) this.nodes.set(name, (node = new ServerNode(name, this.driver, this.settings)));
+    return node;
+  }
+
+  /** The parts of a charge are made separately, and all taken back if one is refused or fails. */
+  private async runInParts(whole: Call, partitions: string[]): Promise<Verdict[]> {
+    const { operation, claims } = whole;
+    const verdicts: Verdict[] = [];
+    const results = await Promise.allSettled(
+      split(whole, partitions).map(async ({ partition, call, positions }) => {
+        const answers = await this.send(partition, call);
+        positions.forEach((position, index) => (verdicts[position] = answers[index]));
+      }),
+    );
+    const failure = results.find((result) => result.status === 'rejected');
+    if (operation === 'charge') {
+      const isVoid = failure !== undefined || isRefused(claims, verdicts);
+      const allFit = verdicts.every(({ retryAfterMs }) => retryAfterMs === 0);
+      await this.takeBack(claims, verdicts, (claim) => isVoid || (claim.dryRun && !allFit));
+    }
+    if (failure) throw failure.reason;
+    return verdicts;
+  }
+
+  private async takeBack(
+    claims: readonly Claim[],
+    verdicts: Verdict[],
+    isUnwanted: (claim: Claim) => boolean,
+  ): Promise<void> {
+    const positions = [...claims.keys()].filter(
+      (position) => verdicts[position]?.receipt && isUnwanted(claims[position]),
+    );
+    if (positions.length === 0) return;
+    const reversals = positions.map((position) => reversalOf(claims[position], verdicts[position]));
+    const answers = await this.run('refund', reversals);
+    positions.forEach((position, index) => (verdicts[position] = { ...answers[index], amount: 0 }));
+  }
+}
+
+function split({ operation, claims, names }: Call, partitions: string[]): Part[] {
+  const parts: Part[] = [];
+  const filling = new Map<string, Part>();
+  claims.forEach((claim, position) => {
+    const partition = partitions[position];
+    let part = filling.get(partition);
+    if (!part || part.positions.length === MAX_CALL_CLAIMS) {
+      part = { partition, call: { operation, claims: [], names: [] }, positions: [] };
+      filling.set(partition, part);
+      parts.push(part);
+    }
+    part.call.claims.push(claim.take === 'final' ? { ...claim, take: 'refundable' } : claim);
+    part.call.names.push(names[position]);
+    part.positions.push(position);
+  });
+  return parts;
+}
