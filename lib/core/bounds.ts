@@ -10,7 +10,12 @@ export const MAX_TIME_MS = 4 * 10 ** 15;
 
 /** Renders a rejected value for an error message: on one line, escaped, and cut short. */
 export function show(value: unknown): string {
-  return inspect(value, { depth: 0, maxStringLength: 60, maxArrayLength: 4, breakLength: Infinity });
+  return inspect(value, {
+    depth: 0,
+    maxStringLength: 60,
+    maxArrayLength: 4,
+    breakLength: Infinity,
+  });
 }
 
 /** The error for a `value` that is not what `subject` has to be. */

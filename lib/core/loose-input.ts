@@ -101,3 +101,15 @@ export function readFields(
   }
   return value;
 }
+
+type OptionalReader = <T>(
+  field: string,
+  absent: T,
+  read: (value: unknown, subject: string) => T,
+) => T;
+
+/** Reads a field that may be left out, with messages that name it and its `place`. */
+export function optionalReader(fields: Record<string, unknown>, place: string): OptionalReader {
+  return (field, absent, read) =>
+    fields[field] === undefined ? absent : read(fields[field], `${place}: ${field}`);
+}

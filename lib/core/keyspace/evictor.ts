@@ -35,7 +35,7 @@ export class Evictor {
   /** Returns false if only newcomers are left. */
   evictOne(now: number): boolean {
     while (!this.current) this.surveyOne(now);
-    for (let lowest; (lowest = this.current.takeLowest()); ) {
+    for (let lowest; (lowest = this.current.takeLowest());) {
       const { table, key } = lowest;
       if (this.isNewcomer(table, key) || !table.find(key)) continue;
       const rank = rankOf(table.tally, now);

@@ -30,7 +30,7 @@ export class Sweeper {
     inBackground(delayMs, () => sweeper.deref()?.tick());
   }
 
-  private tick(): void {
+  tick(): void {
     this.now = this.clock();
     this.sweep ??= this.sweepDueTables();
     if (this.sweep.next().done) {
@@ -49,7 +49,7 @@ export class Sweeper {
       const interval = Math.max(table.windowMs / 2, SWEEP_TICK_MS);
       if (this.now < table.sweepAt && this.now >= table.sweepAt - interval) continue;
       table.sweepAt = this.now + interval;
-      for (const keys = table.visit(); !keys.next().done; ) {
+      for (const keys = table.visit(); !keys.next().done;) {
         if (table.tally.expiresAt <= this.now) table.remove();
         if (++work % SLICE_KEYS === 0) yield;
       }

@@ -44,7 +44,11 @@ export class PostgresStore extends RateLimitStore {
     const { table = 'rate_limits' } = readFields(options, ['table'], 'PostgresStore options');
     const path = typeof table === 'string' ? table.trim().split('.') : [];
     if (path.length === 0 || path.length > 2 || !path.every(isName)) {
-      throw invalid('table', `'name' or 'schema.name', each of 1 to ${MAX_NAME_BYTES} bytes`, table);
+      throw invalid(
+        'table',
+        `'name' or 'schema.name', each of 1 to ${MAX_NAME_BYTES} bytes`,
+        table,
+      );
     }
     this.#statements = new Statements(path);
     this.#pool = pool as unknown as Pool;

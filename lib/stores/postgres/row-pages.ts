@@ -6,7 +6,10 @@ export type KeyRows = Map<number, string | null>;
 
 /** Thrown when a log needs a page that was not read. The batch reads it and starts over. */
 export class PageNeeded {
-  constructor(readonly rows: KeyRows, readonly id: number) {}
+  constructor(
+    readonly rows: KeyRows,
+    readonly id: number,
+  ) {}
 }
 
 /** The pages of one sliding window, each in a row of its own, with the changes to write back. */

@@ -3,7 +3,6 @@ import type { Pool } from './session.js';
 import { type Statements, SWEEP_ROWS } from './statements.js';
 
 const SWEEP_AFTER_MS = 5000;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /**
  * Deletes expired rows in the background, a few hundred at a time. It sweeps soon after each use of
@@ -46,7 +45,7 @@ export class RowSweeper {
     this.isDueSoon = (result?.rowCount ?? 0) >= SWEEP_ROWS;
     if (this.isDueSoon) this.schedule(1);
     else if (this.lastExpiry > startedAt) {
-      this.schedule(Math.min(this.lastExpiry - startedAt + 100, LONGEST_TIMER_MS));
+      this.schedule(this.lastExpiry - startedAt + 100);
     }
   }
 }

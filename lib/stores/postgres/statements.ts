@@ -97,7 +97,9 @@ export class Statements {
       sql += `DELETE FROM ${table} WHERE (key, page) IN (SELECT * FROM ${pageRefs(droppedPages)});`;
     }
     if (rows.length > 0) {
-      const values = rows.map(([key, page, expiry, data]) => `('${key}',${page},${expiry},'${data}')`);
+      const values = rows.map(
+        ([key, page, expiry, data]) => `('${key}',${page},${expiry},'${data}')`,
+      );
       sql += `
         INSERT INTO ${table} (key, page, expires_at, data) VALUES ${values.join(',')}
         ON CONFLICT (key, page) DO UPDATE SET expires_at = excluded.expires_at, data = excluded.data;`;

@@ -6,7 +6,8 @@ import { type KeyRows, PageNeeded } from './row-pages.js';
 import type { Changes, PageRef, Row } from './statements.js';
 
 /** A batch that can be written, or the pages that must be read before it can be decided. */
-export type Progress = { verdicts: Verdict[][]; changes: Changes; longestLifeMs: number } | { missing: PageRef[] };
+export type Progress =
+  { verdicts: Verdict[][]; changes: Changes; longestLifeMs: number } | { missing: PageRef[] };
 
 /** Decides one batch with the TypeScript algorithms, from the rows that have been read for it. */
 export class Transaction {

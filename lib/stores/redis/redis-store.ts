@@ -7,8 +7,7 @@ import { RedisDriver } from './redis-driver.js';
 
 /** A client from ioredis, iovalkey or node-redis: single, Sentinel or Cluster. */
 export type RedisClient =
-  | { evalsha(...args: never[]): unknown }
-  | { evalSha(...args: never[]): unknown };
+  { evalsha(...args: never[]): unknown } | { evalSha(...args: never[]): unknown };
 
 /** Options of {@link RedisStore}. */
 export interface RedisStoreOptions {

@@ -45,7 +45,8 @@ export class SharedStore implements Store {
     const partitions = claims.map((claim, index) =>
       claim.degraded ? LOCAL : this.driver.partitionOf(names[index]),
     );
-    const isWhole = claims.length <= MAX_CALL_CLAIMS && partitions.every((p) => p === partitions[0]);
+    const isWhole =
+      claims.length <= MAX_CALL_CLAIMS && partitions.every((p) => p === partitions[0]);
     const call = { operation, claims, names };
     return isWhole ? this.send(partitions[0], call) : this.runInParts(call, partitions);
   }

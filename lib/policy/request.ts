@@ -1,0 +1,36 @@
+import type { ExecutionContext } from '@nestjs/common';
+
+/** What a policy's functions know of a request. It is the same on every transport. */
+// oxlint-disable-next-line typescript/no-explicit-any -- so that `({ body }) => body.prompt` compiles
+export interface RateLimitRequest<Body = any, User = any> {
+  /**
+   * The caller's address without its port. An IPv6 caller is its prefix, such as `2001:db8::/56`.
+   * It is `'unknown'` where there is none, as in a microservice.
+   */
+  readonly ip: string;
+  /** Who the caller is. A function that reads this is asked after the app's guards. */
+  readonly user: User;
+  /** With names in lower case. For a socket they are its handshake's, and for gRPC its metadata. */
+  readonly headers: Readonly<Record<string, string | undefined>>;
+  readonly params: Readonly<Record<string, string>>;
+  // oxlint-disable-next-line typescript/no-explicit-any -- its shape depends on the query parser
+  readonly query: Readonly<Record<string, any>>;
+  /** The HTTP body before any pipe (`{}` when absent), the GraphQL arguments, or the payload. */
+  readonly body: Body;
+  /** The platform's request, socket or message context. Reading it is like reading `user`. */
+  // oxlint-disable-next-line typescript/no-explicit-any -- its type depends on the platform
+  readonly raw: any;
+  /** Absent in a call to `LimiterService`. Reading it is like reading `user`. */
+  readonly context: ExecutionContext | undefined;
+}
+
+/** A function of the request. It may be async. */
+export type FromRequest<Result, Body = RequestBody, User = RequestUser> = (
+  request: RateLimitRequest<Body, User>,
+) => Result | PromiseLike<Result>;
+
+export type RequestBody = RateLimitRequest['body'];
+export type RequestUser = RateLimitRequest['user'];
+
+/** The address of a caller that has none. All such callers share a budget. */
+export const UNKNOWN_ADDRESS = 'unknown';

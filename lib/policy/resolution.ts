@@ -1,0 +1,119 @@
+import { MAX_LIMIT } from '../core/bounds.js';
+import { readWhole } from '../core/loose-input.js';
+import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
+import { keyFromFunction, keyOfUser } from './caller-key.js';
+import { CompiledPolicy } from './compiled-policy.js';
+import { EarlyRequest, LATER } from './early-request.js';
+import type { RateLimitRequest } from './request.js';
+import type { Rule } from './rule.js';
+import { claimFor, type RuleClaim } from './rule-claim.js';
+
+/** The key of a `'global'` limit. */
+export const EVERYBODY = '';
+
+export type Resolvable = CompiledPolicy | Rule;
+
+/**
+ * Whether a limit waits for the app's guards whatever the request: strangers must neither drain a
+ * budget nor hold a slot, and no cost function may run for them.
+ */
+export function isAlwaysLate(rule: Rule, hasCost: boolean): boolean {
+  return (
+    rule.key === 'user' ||
+    rule.budget.holdsSlots ||
+    rule.count === 'successes' ||
+    (rule.takesCost && hasCost) ||
+    (rule.key === 'global' && rule.count !== 'failures')
+  );
+}
+
+export interface ResolutionOptions {
+  /** Whether the handler has a `@TokenCost`. */
+  readonly hasCost?: boolean;
+  /** For `reset` and `block`, which act on a key whether or not a request of its would count. */
+  readonly ignoresSkip?: boolean;
+}
+
+/**
+ * Works out the claims of one request. Given an {@link EarlyRequest}, it sets aside the limits
+ * that have to wait for the app's guards. It is synchronous unless a user's function is not.
+ */
+export class Resolution {
+  readonly claims: RuleClaim[] = [];
+  /** What has to wait for the guards. */
+  late: Resolvable[] | undefined;
+  /** The limits whose `skip` has to be asked again after the guards. */
+  undecided: Rule[] | undefined;
+  /** What a function threw. The other limits are still resolved, so the attempt can be counted. */
+  fault: { error: unknown } | undefined;
+
+  private readonly isEarly: boolean;
+
+  constructor(
+    private readonly request: RateLimitRequest,
+    private readonly options: ResolutionOptions,
+  ) {
+    this.isEarly = request instanceof EarlyRequest;
+  }
+
+  add(items: readonly Resolvable[], from: number = 0): MaybePromise<void> {
+    for (let index = from; index < items.length; index++) {
+      const item = items[index];
+      const step = attempt(
+        () => (item instanceof CompiledPolicy ? this.addPolicy(item) : this.addRule(item)),
+        (error) => void (this.fault ??= { error }),
+      );
+      if (step) return step.then(() => this.add(items, index + 1));
+    }
+  }
+
+  private addPolicy(policy: CompiledPolicy): MaybePromise<void> {
+    if (!policy.choose) return this.add(policy.rules);
+    return andThen(EarlyRequest.ask(policy.choose, this.request), (chosen) =>
+      chosen === LATER ? this.postpone(policy) : this.add(policy.rulesFor(chosen)),
+    );
+  }
+
+  private addRule(rule: Rule): MaybePromise<void> {
+    if (this.isEarly && isAlwaysLate(rule, this.options.hasCost === true)) {
+      return this.postpone(rule);
+    }
+    if (!rule.skip || this.options.ignoresSkip) return this.addKeyed(rule);
+    return andThen(EarlyRequest.ask(rule.skip, this.request), (isSkipped) => {
+      if (isSkipped === LATER) (this.undecided ??= []).push(rule);
+      else if (isSkipped) return;
+      return this.addKeyed(rule);
+    });
+  }
+
+  private addKeyed(rule: Rule): MaybePromise<void> {
+    const { request } = this;
+    const { key } = rule;
+    if (key === 'ip') return this.addClaim(rule, request.ip);
+    if (key === 'global') return this.addClaim(rule, EVERYBODY);
+    if (key === 'user') return this.addClaim(rule, keyOfUser(request.user, rule));
+    return andThen(EarlyRequest.ask(key, request), (answer) => {
+      const text = answer === LATER ? undefined : keyFromFunction(answer, rule);
+      return text === undefined && this.isEarly ? this.postpone(rule) : this.addClaim(rule, text);
+    });
+  }
+
+  private addClaim(rule: Rule, key: string | undefined): MaybePromise<void> {
+    const { amount } = rule;
+    if (typeof amount === 'number') return this.push(rule, key, amount);
+    return andThen(EarlyRequest.ask(amount, this.request), (answer) => {
+      if (answer === LATER) return this.postpone(rule);
+      const subject = `${rule.scope.place}: the result of the limit function`;
+      this.push(rule, key, readWhole(answer, 0, MAX_LIMIT, subject));
+    });
+  }
+
+  private push(rule: Rule, key: string | undefined, limit: number): void {
+    const budget = key === undefined ? rule.addressBudget : rule.budget;
+    this.claims.push(claimFor(rule, budget, key ?? this.request.ip, limit));
+  }
+
+  private postpone(item: Resolvable): void {
+    (this.late ??= []).push(item);
+  }
+}
