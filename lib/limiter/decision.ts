@@ -1,0 +1,133 @@
+import type { RuleClaim } from '../policy/rule-claim.js';
+import type { Verdict } from '../stores/store.js';
+
+/** How one limit stands after a decision. */
+export interface LimitStatus {
+  name: string;
+  /** `'concurrency'` for a concurrency limit. */
+  unit: string;
+  /** 0 for a concurrency limit. */
+  windowMs: number;
+  /** Whether the request fits this limit. In a dry run it may not, and still be admitted. */
+  allowed: boolean;
+  limit: number;
+  remaining: number;
+  /** The time until the whole limit is available again. */
+  resetMs: number;
+}
+
+/**
+ * The answer to one request. `limit`, `remaining` and `resetMs` are those of the limit that
+ * refused with the longest wait, or else of the one with the least share left. With no limit at
+ * all, `limit` and `remaining` are `Infinity`.
+ */
+export interface Decision {
+  allowed: boolean;
+  /** Why it was refused. `'COST_EXCEEDS_LIMIT'` means that waiting cannot help. */
+  code?: 'RATE_LIMITED' | 'COST_EXCEEDS_LIMIT';
+  /** 0 when allowed, `Infinity` when waiting cannot help, and else the exact wait. */
+  retryAfterMs: number;
+  limit: number;
+  remaining: number;
+  resetMs: number;
+  limits: LimitStatus[];
+  /** Whether it was decided without the store, which was down. */
+  degraded: boolean;
+}
+
+/** Claims with their verdicts, in the same order. */
+export interface Ruling {
+  readonly claims: readonly RuleClaim[];
+  readonly verdicts: readonly Verdict[];
+}
+
+export const NO_LIMITS: Ruling = { claims: [], verdicts: [] };
+
+/** The limits of a decision that refused it, where a dry run refused too. */
+const enforcedRefusals = new WeakMap<Decision, string[]>();
+
+/** The index of the limit that speaks for all, or -1 if there is none. */
+export function leadOf({ claims, verdicts }: Ruling): number {
+  let lead = -1;
+  let longestWait = 0;
+  let leastShare = Infinity;
+  for (let index = 0; index < claims.length; index++) {
+    const { limit, dryRun } = claims[index];
+    const { retryAfterMs, remaining } = verdicts[index];
+    const wait = dryRun ? 0 : retryAfterMs;
+    const share = limit === 0 ? 0 : remaining / limit;
+    if (wait > longestWait || (longestWait === 0 && share < leastShare)) {
+      lead = index;
+      longestWait = wait;
+      leastShare = share;
+    }
+  }
+  return lead;
+}
+
+export function decisionOf(ruling: Ruling): Decision {
+  const { claims, verdicts } = ruling;
+  const limits = new Array<LimitStatus>(claims.length);
+  let degraded = false;
+  let hasDryRefusal = false;
+  for (let index = 0; index < claims.length; index++) {
+    const { rule, budget, limit, dryRun } = claims[index];
+    const { retryAfterMs, remaining, resetMs } = verdicts[index];
+    const windowMs = budget.holdsSlots ? 0 : budget.windowMs;
+    const allowed = retryAfterMs === 0;
+    limits[index] = {
+      name: rule.name,
+      unit: rule.unit,
+      windowMs,
+      allowed,
+      limit,
+      remaining,
+      resetMs,
+    };
+    degraded ||= verdicts[index].degraded;
+    hasDryRefusal ||= dryRun && !allowed;
+  }
+
+  const lead = claims.length === 1 ? 0 : leadOf(ruling);
+  const { limit, remaining, resetMs } = lead < 0 ? UNLIMITED : limits[lead];
+  const retryAfterMs = lead < 0 || claims[lead].dryRun ? 0 : verdicts[lead].retryAfterMs;
+  if (retryAfterMs === 0) {
+    return { allowed: true, retryAfterMs, limit, remaining, resetMs, limits, degraded };
+  }
+  const code = retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
+  const refusal: Decision = {
+    allowed: false,
+    code,
+    retryAfterMs,
+    limit,
+    remaining,
+    resetMs,
+    limits,
+    degraded,
+  };
+  if (hasDryRefusal) {
+    enforcedRefusals.set(refusal, namesOfRefusals(limits.filter((_, at) => !claims[at].dryRun)));
+  }
+  return refusal;
+}
+
+/** The names of the limits that refused a request. */
+export function violatedBy(decision: Decision): string[] {
+  return enforcedRefusals.get(decision) ?? namesOfRefusals(decision.limits);
+}
+
+const UNLIMITED = { limit: Infinity, remaining: Infinity, resetMs: 0 };
+
+function namesOfRefusals(limits: LimitStatus[]): string[] {
+  return limits.filter(({ allowed }) => !allowed).map(({ name }) => name);
+}
+
+/** The part of a ruling whose claims pass a test. */
+export function narrow(ruling: Ruling, isKept: (claim: RuleClaim) => boolean): Ruling {
+  const { claims, verdicts } = ruling;
+  if (claims.every(isKept)) return ruling;
+  return {
+    claims: claims.filter(isKept),
+    verdicts: verdicts.filter((_, index) => isKept(claims[index])),
+  };
+}

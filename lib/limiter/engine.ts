@@ -1,0 +1,33 @@
+import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { RuleClaim } from '../policy/rule-claim.js';
+import type { Operation, Store, Verdict } from '../stores/store.js';
+import type { Reporter } from './reporter.js';
+import { WaitingRoom } from './waiting/waiting-room.js';
+
+/** The one way to the store, for the guard and the service alike. */
+export class Engine {
+  readonly waitingRoom = new WaitingRoom(this);
+
+  constructor(
+    private readonly store: Store,
+    readonly reporter: Reporter,
+  ) {}
+
+  run(operation: Operation, claims: readonly RuleClaim[]): MaybePromise<Verdict[]> {
+    if (claims.length === 0) return [];
+    const answer = this.store.run(operation, claims);
+    const frees = operation === 'refund' || operation === 'reset';
+    const { metrics } = this.reporter;
+    if (!frees && !metrics) return answer;
+    return andThen(answer, (verdicts) => {
+      metrics?.moved(frees ? 'refunded' : 'charged', claims, verdicts);
+      if (frees) this.waitingRoom.wake(claims);
+      return verdicts;
+    });
+  }
+
+  close(): void {
+    this.store.close();
+    this.reporter.close();
+  }
+}

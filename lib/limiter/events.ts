@@ -1,0 +1,33 @@
+import type { RateLimitRequest } from '../policy/request.js';
+import type { Decision } from './decision.js';
+
+/** A limit refused a request, or would have but for a dry run. */
+export interface RefusedEvent {
+  type: 'refused';
+  /** The policy of the first limit that refused: its name, `'always'`, or `'Class.method'`. */
+  policy: string;
+  /** True if only dry runs refused, so that the request was admitted. */
+  dryRun: boolean;
+  decision: Decision;
+  /** Absent when the service was called with a bare key. It may hold secrets. */
+  request: RateLimitRequest | undefined;
+  /** The key that the limit counted. It is as secret as whatever it was made from. */
+  key: string;
+}
+
+/** A store failed or fell silent. `onStoreError` applies until it is up again. */
+export interface StoreDownEvent {
+  type: 'store-down';
+  /** `'Redis'`, `'PostgreSQL'`, or one node of a Cluster, as `'Redis at 10.0.0.5:6379'`. */
+  store: string;
+  error: Error;
+}
+
+/** A store that was down answers again. */
+export interface StoreUpEvent {
+  type: 'store-up';
+  store: string;
+}
+
+/** What `LimiterService.events$` emits. */
+export type RateLimitEvent = RefusedEvent | StoreDownEvent | StoreUpEvent;

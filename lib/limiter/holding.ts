@@ -1,0 +1,76 @@
+import type { Receipt } from '../core/algorithms/tally.js';
+import type { RuleClaim } from '../policy/rule-claim.js';
+import type { Verdict } from '../stores/store.js';
+
+interface Charge {
+  receipt: Receipt;
+  /** Where it was made, which is where it must be corrected. */
+  degraded: boolean;
+}
+
+/** What one request has been charged on one limit, and can still be given back. */
+export class Holding {
+  /** The estimate and its extensions, or the settled amount. */
+  total = 0;
+  /** All of it was given back, and nothing more is to be charged. */
+  isVoid = false;
+
+  private readonly charges: Charge[] = [];
+  /** The first charge, while its key counts it as waiting for an outcome. */
+  private pendingCharge: Charge | undefined;
+
+  constructor(
+    readonly claim: RuleClaim,
+    /** The latest word on its key. */
+    public verdict: Verdict,
+  ) {
+    this.add(verdict);
+    if (claim.pending > 0) this.pendingCharge = this.charges[0];
+  }
+
+  /** A dry run that would have refused the request does not go on to charge it. */
+  get isInForce(): boolean {
+    return !this.isVoid && !(this.claim.dryRun && this.verdict.amount < this.claim.cost);
+  }
+
+  add({ amount, receipt, degraded }: Verdict): void {
+    this.total += amount;
+    if (receipt) this.charges.push({ receipt, degraded });
+  }
+
+  /** The claim that charges more, where the first charge went if that was not the store. */
+  more(cost: number, staysWithFirst: boolean): RuleClaim {
+    const degraded = staysWithFirst && this.verdict.degraded;
+    return { ...this.claim, cost, take: 'refundable', pending: 0, blockMs: 0, degraded };
+  }
+
+  /** Adds to `refunds` the claims that give back `amount`, from the newest charge first. */
+  takeOff(amount: number, refunds: RuleClaim[]): void {
+    for (let left = amount; left > 0 && this.charges.length > 0;) {
+      const charge = this.charges[this.charges.length - 1];
+      const { receipt } = charge;
+      const cost = Math.min(left, receipt.amount);
+      refunds.push(this.refundOf(charge, cost));
+      if (cost === receipt.amount) this.charges.pop();
+      else charge.receipt = { ...receipt, amount: receipt.amount - cost };
+      this.total -= cost;
+      left -= cost;
+    }
+  }
+
+  void(refunds: RuleClaim[]): void {
+    this.isVoid = true;
+    this.takeOff(Infinity, refunds);
+  }
+
+  /** Tells the key that the charge no longer waits for an outcome. */
+  confirm(refunds: RuleClaim[]): void {
+    if (this.pendingCharge) refunds.push(this.refundOf(this.pendingCharge, 0));
+  }
+
+  private refundOf(charge: Charge, cost: number): RuleClaim {
+    const pending = charge === this.pendingCharge ? this.claim.pending : 0;
+    if (pending > 0) this.pendingCharge = undefined;
+    return { ...this.claim, cost, pending, receipt: charge.receipt, degraded: charge.degraded };
+  }
+}

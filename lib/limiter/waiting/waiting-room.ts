@@ -1,0 +1,54 @@
+import type { MaybePromise } from '../../core/maybe-promise.js';
+import type { RuleClaim } from '../../policy/rule-claim.js';
+import type { Operation, Verdict } from '../../stores/store.js';
+import { type InLine, Line, lineIdOf } from './line.js';
+
+export interface Runner {
+  run(operation: Operation, claims: readonly RuleClaim[]): MaybePromise<Verdict[]>;
+}
+
+/**
+ * The lines of this process. A call stands in one line at a time, that of the limit which holds it
+ * up, so a caller who waits for a limit of their own delays nobody on a limit that all share.
+ */
+export class WaitingRoom {
+  isClosed = false;
+  private readonly lines = new Map<string, Line>();
+  private tickets = 0;
+
+  constructor(readonly runner: Runner) {}
+
+  takeTicket(): number {
+    return ++this.tickets;
+  }
+
+  lineFor(claim: RuleClaim): Line | undefined {
+    return this.lines.get(lineIdOf(claim));
+  }
+
+  join(member: InLine): Line {
+    const id = lineIdOf(member.claim);
+    let line = this.lines.get(id);
+    if (!line) this.lines.set(id, (line = new Line(id)));
+    line.add(member);
+    return line;
+  }
+
+  leave(member: InLine, line: Line): void {
+    const wasFirst = line.first === member;
+    line.remove(member);
+    if (line.length === 0) this.lines.delete(line.id);
+    else if (wasFirst) line.first?.wake();
+  }
+
+  /** Something was given back to these keys, so whoever waits for them may fit now. */
+  wake(claims: readonly RuleClaim[]): void {
+    if (this.lines.size > 0) for (const claim of claims) this.lineFor(claim)?.first?.wake();
+  }
+
+  /** Each call that waits gets a last try, so that none keeps a closing app alive. */
+  close(): void {
+    this.isClosed = true;
+    for (const line of this.lines.values()) line.first?.wake();
+  }
+}
