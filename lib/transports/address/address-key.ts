@@ -1,0 +1,53 @@
+import { isIPv4, isIPv6 } from 'node:net';
+import ipaddr from 'ipaddr.js';
+import { ownCopy } from '../../core/keyspace/stored-key.js';
+
+const MAPPED = '::ffff:';
+
+/** No address is longer, even with a zone, brackets and a port. */
+const LONGEST_ADDRESS = 96;
+
+/** Parsing IPv6 takes longer than all the rest of a decision, and callers come back. */
+const REMEMBERED_ADDRESSES = 4096;
+
+/** `192.0.2.1:5000` and `[2001:db8::1]:5000`, as some proxies write them, lose their port. */
+export function withoutPort(text: string): string {
+  const match = /^\[([^\]]*)\](?::\d+)?$|^([^:]*):\d+$/.exec(text);
+  return match ? (match[1] ?? match[2]) : text;
+}
+
+/** Turns the ways to write one caller's address into one key. */
+export class AddressKeys {
+  private remembered = new Map<string, string>();
+
+  constructor(private readonly ipv6Prefix: number) {}
+
+  /** Gives nothing for text that is no address. */
+  keyOf(text: string): string | undefined {
+    if (text.length > LONGEST_ADDRESS) return undefined;
+    const plain = text.startsWith(MAPPED) ? text.slice(MAPPED.length) : text;
+    if (isIPv4(plain)) return plain;
+
+    let key = this.remembered.get(text);
+    if (key !== undefined) return key;
+    key = this.parse(withoutPort(text.trim()));
+    if (this.remembered.size === REMEMBERED_ADDRESSES) this.remembered = new Map();
+    if (key !== undefined) this.remembered.set(ownCopy(text), key);
+    return key;
+  }
+
+  private parse(text: string): string | undefined {
+    if (isIPv4(text)) return text;
+    if (!isIPv6(text)) return undefined;
+    const address = ipaddr.IPv6.parse(text.split('%')[0]);
+    if (address.isIPv4MappedAddress()) return address.toIPv4Address().toString();
+
+    const prefix = this.ipv6Prefix;
+    const parts = address.parts.map((part, index) => {
+      const keptBits = Math.min(Math.max(prefix - index * 16, 0), 16);
+      return part & (0xffff << (16 - keptBits));
+    });
+    const network = new ipaddr.IPv6(parts).toRFC5952String();
+    return prefix === 128 ? network : `${network}/${prefix}`;
+  }
+}

@@ -1,0 +1,77 @@
+import type { IncomingMessage } from 'node:http';
+import proxyaddr from 'proxy-addr';
+import { invalid } from '../../core/bounds.js';
+import { readWhole, unquote, unquoteFlag } from '../../core/loose-input.js';
+import type { Origin } from '../transport.js';
+import { withoutPort } from './address-key.js';
+
+/** Follows `X-Forwarded-For` back through the trusted proxies, and gives the address before them. */
+export type ProxyTrust = (origin: Pick<Origin, 'headers' | 'socket'>) => string | undefined;
+
+const EXPECTED = "a count of proxies, or their addresses and ranges, such as '10.0.0.0/8'";
+const MAX_HOPS = 31;
+
+/** The `trustProxy` option. */
+export function readProxyTrust(option: unknown): ProxyTrust {
+  const isTrusted = predicateOf(unquote(unquoteFlag(option)));
+  return ({ headers = {}, socket = {} }) =>
+    proxyaddr({ headers, socket, connection: socket } as IncomingMessage, isTrusted);
+}
+
+function predicateOf(option: unknown): (address: string, hop: number) => boolean {
+  if (typeof option === 'boolean') return () => option;
+  if (typeof option === 'number') {
+    const hops = readWhole(option, 0, MAX_HOPS, 'trustProxy');
+    return (_address, hop) => hop < hops;
+  }
+  const entries: unknown[] = typeof option === 'string' ? option.split(',') : [option].flat();
+  const ranges = entries.map((entry) => {
+    const range = typeof entry === 'string' ? entry.trim() : '';
+    // The parser would read a bare number as an address.
+    if (range === '' || /^[\d_]+$/.test(range)) throw invalid('trustProxy', EXPECTED, option);
+    return range;
+  });
+  try {
+    const isInRange = proxyaddr.compile(ranges);
+    return (address, hop) => address !== undefined && isInRange(withoutPort(address), hop);
+  } catch (cause) {
+    throw Object.assign(invalid('trustProxy', EXPECTED, option), { cause });
+  }
+}
+
+/**
+ * The HTTP platform's own setting, for a handshake that the platform never saw. Neither platform
+ * publishes it, so a bare request of the platform's kind is asked for its `ip`.
+ */
+export function platformTrust(platform: () => object | undefined): ProxyTrust {
+  return ({ headers = {}, socket = {} }) => {
+    const prototype = requestPrototypeOf(platform());
+    if (!prototype) return socket.remoteAddress;
+    const raw = { headers, socket, connection: socket };
+    const fields = Object.getOwnPropertyDescriptors({ ...raw, raw });
+    return (Object.create(prototype, fields) as Origin).ip;
+  };
+}
+
+const prototypes = new WeakMap<object, object | undefined>();
+
+function requestPrototypeOf(app: object | undefined): object | undefined {
+  if (!app) return undefined;
+  if (!prototypes.has(app)) {
+    const fastifyKey = Object.getOwnPropertySymbols(app).find(
+      ({ description }) => description === 'fastify.Request',
+    );
+    const fields = app as Record<symbol, { prototype: object }> & { request?: object };
+    prototypes.set(app, fastifyKey ? fields[fastifyKey].prototype : fields.request);
+  }
+  return prototypes.get(app);
+}
+
+/** Whether a chain of forwarders longer than any real one is followed to its end. */
+export function trustsEveryProxy(trust: ProxyTrust): boolean {
+  const [client, proxy] = ['192.0.2.1', '198.51.100.1'];
+  const chain = [client, ...Array<string>(MAX_HOPS + 1).fill(proxy)].join(',');
+  return (
+    trust({ headers: { 'x-forwarded-for': chain }, socket: { remoteAddress: proxy } }) === client
+  );
+}

@@ -1,0 +1,29 @@
+import type { Ruling } from '../../limiter/decision.js';
+import type { Verdict } from '../../stores/store.js';
+import type { SetHeader } from '../transport.js';
+
+/**
+ * - `'standard'`: `RateLimit` and `RateLimit-Policy`, from the IETF draft.
+ * - `'legacy'`: `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset`.
+ * - `'openai'`: `x-ratelimit-{limit,remaining,reset}-{requests,tokens}`.
+ */
+export type HeaderStyle = 'standard' | 'legacy' | 'openai';
+
+export interface HeaderWriter {
+  /** What each header means, by its name. */
+  readonly descriptions: Record<string, string>;
+  /**
+   * @param ruling At least one limit, and no dry run.
+   * @param hasCost Whether a request may cost something other than 1.
+   */
+  write(ruling: Ruling, hasCost: boolean, response: unknown, set: SetHeader): void;
+}
+
+/** A limit's wait when it refused and waiting helps, and else the time until it is whole again. */
+export function resetMsOf({ retryAfterMs, resetMs }: Verdict): number {
+  return retryAfterMs > 0 && retryAfterMs < Infinity ? retryAfterMs : resetMs;
+}
+
+export function toSeconds(milliseconds: number): number {
+  return Math.ceil(milliseconds / 1000);
+}

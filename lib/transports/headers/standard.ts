@@ -1,0 +1,54 @@
+import type { Rule } from '../../policy/rule.js';
+import { type HeaderWriter, resetMsOf, toSeconds } from './header-style.js';
+
+interface RuleText {
+  name: string;
+  /** The policy's parameters after its quota. */
+  window: string;
+  unit: string;
+}
+
+const texts = new WeakMap<Rule, RuleText>();
+
+/** A structured field's string is printable ASCII, so anything else is percent-encoded. */
+function quote(text: string): string {
+  const ascii = text.toWellFormed().replaceAll(/[^ -~]+|%/g, encodeURIComponent);
+  return `"${ascii.replaceAll(/["\\]/g, '\\$&')}"`;
+}
+
+function textOf(rule: Rule): RuleText {
+  let text = texts.get(rule);
+  if (text) return text;
+  const { holdsSlots, windowMs } = rule.budget;
+  text = {
+    name: quote(rule.name),
+    window: holdsSlots ? ';qu="concurrent-requests"' : `;w=${toSeconds(windowMs)}`,
+    // The draft registers no unit for tokens, and asks for a vendor's prefix on other parameters.
+    unit: rule.takesCost ? `;ntl-unit=${quote(rule.unit)}` : '',
+  };
+  texts.set(rule, text);
+  return text;
+}
+
+/** `a` and `w` are the draft's names. Today's clients read the same numbers from `r` and `t`. */
+export const standard: HeaderWriter = {
+  descriptions: {
+    'RateLimit-Policy': 'For each limit: its quota (q) and its window in seconds (w).',
+    RateLimit: 'For each limit: what is left (a, r) and the seconds until it resets (w, t).',
+  },
+
+  write({ claims, verdicts }, hasCost, response, set) {
+    let policies = '';
+    let states = '';
+    for (let index = 0; index < claims.length; index++) {
+      const { name, window, unit } = textOf(claims[index].rule);
+      const { remaining } = verdicts[index];
+      const reset = toSeconds(resetMsOf(verdicts[index]));
+      const comma = index === 0 ? '' : ', ';
+      policies += `${comma}${name};q=${claims[index].limit}${window}${hasCost ? unit : ''}`;
+      states += `${comma}${name};a=${remaining};w=${reset};r=${remaining};t=${reset}`;
+    }
+    set(response, 'ratelimit-policy', policies);
+    set(response, 'ratelimit', states);
+  },
+};

@@ -1,0 +1,58 @@
+import type { EventEmitter } from 'node:events';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { sharedListener } from '../core/shared-listener.js';
+import type { Outcome } from '../limiter/holdings.js';
+import { RateLimitException } from '../limiter/rate-limit.exception.js';
+import { writeRetryHeaders } from './headers/retry-headers.js';
+import type { Origin, SetHeader, Transport } from './transport.js';
+
+/** Fastify's reply, which wraps Node's response. Express's response is Node's. */
+interface Reply {
+  raw: ServerResponse;
+  header(name: string, value: string): unknown;
+  removeHeader(name: string): unknown;
+}
+
+const setHeader: SetHeader = (response, name, value) => {
+  const target = response as Reply | (ServerResponse & { raw?: undefined });
+  if ((target.raw ?? target).headersSent) return;
+  if (value === undefined) target.removeHeader(name);
+  else if (target.raw) target.header(name, value);
+  else target.setHeader(name, value);
+};
+
+const whenClosed = sharedListener<EventEmitter>((socket, listener) =>
+  socket.once('close', listener),
+);
+
+function watchResponse([request, reply]: unknown[], onEnd: (outcome: Outcome) => void): void {
+  const response = (reply as Partial<Reply>).raw ?? (reply as ServerResponse);
+  const { socket } = request as IncomingMessage;
+  let hasEnded = false;
+  let stopWaiting: (() => void) | undefined;
+  const end = (): void => {
+    if (hasEnded) return;
+    hasEnded = true;
+    stopWaiting?.();
+    const status = response.statusCode < 400 ? 'success' : 'failure';
+    onEnd(response.writableEnded ? status : 'unknown');
+  };
+  if (response.destroyed || socket?.destroyed) return end();
+  response.on('finish', end).on('close', end);
+  // A pipelined response that still waits for the connection is not told when that closes.
+  if (response.socket === null && socket) stopWaiting = whenClosed(socket, end);
+}
+
+export const http: Transport = {
+  rawOf: (args) => args[0],
+  originOf: (args) => args[0] as Origin,
+  anchorOf: (args) => args[0] as object,
+  setHeader,
+  watchResponse,
+  deliver(exception, host, byDefault) {
+    if (exception instanceof RateLimitException) {
+      writeRetryHeaders(exception.decision.retryAfterMs, host.getArgByIndex(1), setHeader);
+    }
+    return byDefault();
+  },
+};

@@ -1,0 +1,38 @@
+import type { ArgumentsHost, HttpException } from '@nestjs/common';
+import type { Outcome } from '../limiter/holdings.js';
+import type { RateLimitRequest } from '../policy/request.js';
+
+export type TransportName = 'http' | 'graphql' | 'ws' | 'rpc';
+
+/** Where a request came from and what it carries. An Express or Fastify request is one as it is. */
+export interface Origin {
+  readonly headers?: RateLimitRequest['headers'];
+  readonly socket?: { readonly remoteAddress?: string };
+  /** The platform's reading of the address, where it has made one. */
+  readonly ip?: string;
+  readonly params?: RateLimitRequest['params'];
+  readonly query?: RateLimitRequest['query'];
+  readonly body?: unknown;
+  readonly user?: unknown;
+}
+
+export type SetHeader = (response: unknown, name: string, value: string | undefined) => void;
+
+/** Everything that differs between transports. `args` are the arguments that Nest passes round. */
+export interface Transport {
+  /** What `request.raw` is. */
+  rawOf(args: unknown[]): unknown;
+  /** Reads afresh, since guards add the user. */
+  originOf(args: unknown[]): Origin;
+  /**
+   * An object that belongs to this one call, and that guards, interceptors and parameter
+   * decorators can all reach from their own `args`.
+   */
+  anchorOf(args: unknown[]): object;
+  /** Absent where a reply has no headers. An `undefined` value removes one. */
+  setHeader?: SetHeader;
+  /** Calls back once, when the response has ended. Absent where the result is the response. */
+  watchResponse?(args: unknown[], onEnd: (outcome: Outcome) => void): void;
+  /** Sends one of this package's exceptions in the transport's own way, as a filter would. */
+  deliver(exception: HttpException, host: ArgumentsHost, byDefault: () => unknown): unknown;
+}

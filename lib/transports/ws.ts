@@ -1,0 +1,67 @@
+import type { IncomingMessage } from 'node:http';
+import { payloadOf } from './error-payload.js';
+import type { Origin, Transport } from './transport.js';
+
+interface Client {
+  /** socket.io. */
+  handshake?: Pick<Origin, 'headers' | 'query' | 'user'> & { address?: string };
+  data?: { user?: unknown };
+  request?: { user?: unknown };
+  emit(event: string, payload: unknown): unknown;
+  /** ws. */
+  send(data: string): void;
+  user?: unknown;
+}
+
+/** A `ws` socket does not keep its upgrade request. */
+const upgrades = new WeakMap<object, { request: IncomingMessage & Origin; origin: Origin }>();
+
+/** Listens to a server's `connection` event. socket.io passes no request, and needs none. */
+export function rememberUpgrade(client: object, request?: IncomingMessage): void {
+  if (!request?.headers) return;
+  const origin = {
+    headers: request.headers as Origin['headers'],
+    socket: { remoteAddress: request.socket.remoteAddress },
+    query: Object.fromEntries(new URLSearchParams(request.url?.replace(/^[^?]*/, ''))),
+  };
+  upgrades.set(client, { request: request as IncomingMessage & Origin, origin });
+}
+
+/** Gives nothing for an object that is not a WebSocket client. */
+export function originOfSocket(socket: object, body?: unknown): Origin | undefined {
+  const { handshake, user, data, request } = socket as Client;
+  if (handshake) {
+    return {
+      headers: handshake.headers,
+      socket: { remoteAddress: handshake.address },
+      query: handshake.query,
+      body,
+      user: user ?? data?.user ?? request?.user ?? handshake.user,
+    };
+  }
+  const upgrade = upgrades.get(socket);
+  return upgrade && { ...upgrade.origin, body, user: user ?? upgrade.request.user };
+}
+
+class MessageAnchor {}
+
+export const ws: Transport = {
+  rawOf: (args) => args[0],
+  originOf: ([client, body]) =>
+    originOfSocket(client as Client, body) ?? { body, user: (client as Client).user },
+  // Nothing in `(client, data, ack, pattern)` is sure to belong to one message, so one is added
+  // where no position that Nest reads moves.
+  anchorOf(args) {
+    const last = args.length - 1;
+    if (args[last - 1] instanceof MessageAnchor) return args[last - 1] as MessageAnchor;
+    const anchor = new MessageAnchor();
+    args.splice(last, 0, anchor);
+    return anchor;
+  },
+  deliver(exception, host) {
+    const client = host.getArgByIndex<Client>(0);
+    const data = { status: 'error', ...payloadOf(exception) };
+    if (client.handshake) client.emit('exception', data);
+    else client.send(JSON.stringify({ event: 'exception', data }));
+  },
+};
