@@ -1,0 +1,111 @@
+import { createParamDecorator } from '@nestjs/common';
+import type { Cost } from '../policy/cost.js';
+import type { Policy } from '../policy/limit.js';
+import type { FromRequest, RateLimitRequest, RequestBody, RequestUser } from '../policy/request.js';
+import { bindGuard } from './bindings.js';
+import { type Declarations, declare } from './discovery/declarations.js';
+import { admittedVisit } from './enforcement/visits.js';
+
+/** A cost that is estimated up front, and corrected once the handler has given its result. */
+export interface CostEstimate<Body = RequestBody, Result = RequestBody, User = RequestUser> {
+  /** Charged before the handler runs, so that parallel calls cannot overshoot. */
+  estimate: Cost | FromRequest<Cost, Body, User>;
+  /**
+   * The true cost, from the handler's result. For an Observable or an async iterable it gets each
+   * item, and the last cost wins. `undefined` keeps the estimate. A fault in it is logged, and
+   * never breaks the response.
+   */
+  actual?: (
+    result: Result,
+    request: RateLimitRequest<Body, User>,
+  ) => Cost | null | undefined | PromiseLike<Cost | null | undefined>;
+}
+
+function decorator(change: (declarations: Declarations) => void): ClassDecorator & MethodDecorator {
+  return (target: object, method?: string | symbol, descriptor?: PropertyDescriptor): void => {
+    if (
+      method !== undefined &&
+      (typeof target === 'function' || typeof descriptor?.value !== 'function')
+    ) {
+      const { name } = typeof target === 'function' ? target : target.constructor;
+      throw new TypeError(
+        `A rate limit decorator on ${name}.${String(method)} would never run. Put it on a handler, which is an ordinary method`,
+      );
+    }
+    declare(target, method, change);
+    bindGuard(method === undefined ? target : target.constructor);
+  };
+}
+
+/**
+ * Limits a handler, or each handler of a class. The nearest wins: method, class, then the module's
+ * `default`. Two on one target add up.
+ *
+ * @param policies Limits, lists, functions, or names from the module's `policies`. An inline limit
+ *   is counted per handler, and a named policy is shared by all who name it.
+ * @example
+ * \@RateLimit({ limit: 5, window: '1m' }, { key: 'user', limit: 1000, window: '1d' })
+ */
+export function RateLimit<Body = RequestBody, User = RequestUser>(
+  ...policies: (Policy<Body, User> | string)[]
+): ClassDecorator & MethodDecorator {
+  return decorator((declarations) => {
+    // With no argument it would quietly replace the default by nothing, so it is made an error.
+    const given = policies.length > 0 ? policies : [undefined];
+    // Decorators are applied from the bottom up.
+    declarations.policies = [...given, ...(declarations.policies ?? [])];
+  });
+}
+
+/** Exempts a handler or a class from every limit further out, `always` too. */
+export function SkipRateLimit(): ClassDecorator & MethodDecorator {
+  // `@SkipThrottle(false)` means the opposite, so an argument must not be ignored.
+  if (arguments.length > 0) throw new TypeError('@SkipRateLimit() takes no argument');
+  return decorator((declarations) => void (declarations.skips = true));
+}
+
+/**
+ * Says what a request costs on each limit whose unit is not `'requests'`. Those limits are charged
+ * after the app's guards. A request that has no sound cost gets a 400.
+ *
+ * @example
+ * \@TokenCost<ChatRequest, ChatReply>({
+ *   estimate: ({ body }) => body.prompt.length / 4 + (body.max_tokens ?? 1024),
+ *   actual: (reply) => reply.usage.total_tokens,
+ * })
+ */
+export function TokenCost<Body = RequestBody, Result = RequestBody, User = RequestUser>(
+  cost: CostEstimate<Body, Result, User> | FromRequest<Cost, Body, User> | Cost,
+): MethodDecorator {
+  const apply = decorator((declarations) => void (declarations.costs ??= []).push(cost));
+  return (target, method, descriptor) => {
+    if (method === undefined) {
+      throw new TypeError(
+        `@TokenCost on the class ${(target as Function).name}: put it on each method`,
+      );
+    }
+    apply(target, method, descriptor);
+  };
+}
+
+const reservationParameter = createParamDecorator(
+  (_data, context) => admittedVisit(context)?.reservation,
+);
+
+/**
+ * Gives a handler its `Reservation`, to settle, extend or cancel for itself.
+ *
+ * @example
+ * async chat(\@Reserved() reservation: Reservation) { await reservation.settle(usedTokens); }
+ */
+export function Reserved(): ParameterDecorator {
+  return (target, method, index) => {
+    if (method === undefined) {
+      throw new TypeError(
+        `@Reserved() in the constructor of ${(target as Function).name}: put it on a handler`,
+      );
+    }
+    declare(target, method, (declarations) => void (declarations.reserves = true));
+    reservationParameter()(target, method, index);
+  };
+}

@@ -1,0 +1,89 @@
+import { MetadataScanner } from '@nestjs/core';
+import type { TransportName } from '../../transports/transport.js';
+import { asksForLimits, classDeclarations, methodDeclarations } from './declarations.js';
+import { metadataOf, NEST } from './nest-metadata.js';
+
+/** A method that Nest calls for requests of one transport. */
+export interface Handler {
+  type: Function;
+  method: string;
+  callback: Function;
+  transport: TransportName;
+  /** A GraphQL resolver below the root. Nest runs guards there only when it is told to. */
+  isField: boolean;
+  /** `Class.method`. */
+  label: string;
+  /** What it answers to, which tells it from a namesake in another module. */
+  route: unknown[];
+}
+
+type Role = Pick<Handler, 'transport' | 'isField' | 'route'>;
+
+const ROOT_TYPES: unknown[] = ['Query', 'Mutation', 'Subscription'];
+
+/** The handlers of a controller or provider. It throws on a decorator that Nest would never run. */
+export function handlersOf(type: Function, isController: boolean): Handler[] {
+  const prototype = type.prototype as Record<string, Function>;
+  const handlers = new MetadataScanner().getAllMethodNames(prototype).flatMap((method) => {
+    const callback = prototype[method];
+    const label = `${type.name}.${method}`;
+    const roles = isController ? controllerRoles(type, callback) : providerRoles(type, callback);
+    if (roles.length === 0 && asksForLimits(methodDeclarations(type, method))) {
+      throw neverRuns(label, 'it is not');
+    }
+    return roles.map((role) => ({ ...role, type, method, callback, label }));
+  });
+  if (handlers.length === 0 && classDeclarations(type).some(asksForLimits)) {
+    throw neverRuns(type.name, 'it has no method that is');
+  }
+  return handlers;
+}
+
+function controllerRoles(type: Function, callback: Function): Role[] {
+  const roles: Role[] = [];
+  const httpMethod = metadataOf(NEST.httpMethod, callback);
+  if (httpMethod !== undefined) {
+    const parts = [NEST.host, NEST.path, NEST.version].flatMap((key) => [
+      metadataOf(key, type),
+      metadataOf(key, callback),
+    ]);
+    roles.push({ transport: 'http', isField: false, route: [httpMethod, ...parts] });
+  }
+  if (metadataOf(NEST.rpcHandler, callback) !== undefined) {
+    roles.push({
+      transport: 'rpc',
+      isField: false,
+      route: [metadataOf(NEST.rpcPattern, callback)],
+    });
+  }
+  return roles;
+}
+
+function providerRoles(type: Function, callback: Function): Role[] {
+  const roles: Role[] = [];
+  if (metadataOf(NEST.gateway, type) && metadataOf(NEST.wsHandler, callback)) {
+    const { namespace, path } =
+      metadataOf<Record<string, unknown>>(NEST.gatewayOptions, type) ?? {};
+    const route = [namespace, path, metadataOf(NEST.wsMessage, callback)];
+    roles.push({ transport: 'ws', isField: false, route });
+  }
+  const parent = metadataOf(NEST.resolverType, callback);
+  const isField = [NEST.fieldResolver, NEST.referenceResolver].some((key) =>
+    metadataOf(key, callback),
+  );
+  if (isField || ROOT_TYPES.includes(parent)) {
+    roles.push({
+      transport: 'graphql',
+      isField,
+      route: [parent, metadataOf(NEST.resolverName, callback)],
+    });
+  }
+  return roles;
+}
+
+function neverRuns(label: string, problem: string): Error {
+  return new TypeError(
+    `A rate limit decorator on ${label} would never run: ${problem} a controller's route or message ` +
+      "pattern, a gateway's @SubscribeMessage, or a GraphQL resolver. Use LimiterService there",
+  );
+}

@@ -1,0 +1,43 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { metadataOf } from './nest-metadata.js';
+import type { Plan } from './plan.js';
+
+const METHOD_NAME = 'nestjs-token-limiter:method';
+
+/**
+ * The name of the method that Nest is about to call. Tracing libraries hand Nest a wrapper, which
+ * has the method's metadata or at least its name.
+ */
+export function methodNameOf(callback: Function): string {
+  return metadataOf<string>(METHOD_NAME, callback) ?? callback.name;
+}
+
+/** One app's plans, found by the class and the method in an execution context. */
+export class PlanRegistry {
+  private readonly byClass = new Map<unknown, Plan[]>();
+  /** Nearly always one plan, but a method can be inherited, or serve two transports. */
+  private readonly byCallback = new Map<Function, Plan[]>();
+
+  add(plan: Plan): void {
+    const { type, callback, method } = plan.handler;
+    Reflect.defineMetadata(METHOD_NAME, method, callback);
+    this.byClass.set(type, [...(this.byClass.get(type) ?? []), plan]);
+    this.byCallback.set(callback, [...(this.byCallback.get(callback) ?? []), plan]);
+  }
+
+  find(context: ExecutionContext): Plan | undefined {
+    const type = context.getClass();
+    const callback = context.getHandler();
+    const transport = context.getType();
+    const plans = this.byCallback.get(callback);
+    if (plans) {
+      return plans.find(({ handler }) => handler.type === type && handler.transport === transport);
+    }
+    const siblings = this.byClass.get(type);
+    if (!siblings) return undefined;
+    const method = methodNameOf(callback);
+    return siblings.find(
+      ({ handler }) => handler.method === method && handler.transport === transport,
+    );
+  }
+}

@@ -1,0 +1,133 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { adopt, andThen, type MaybePromise } from '../../core/maybe-promise.js';
+import type { Reservation } from '../../limiter/reservation.js';
+import { EarlyRequest, LATER } from '../../policy/early-request.js';
+import type { RateLimitRequest } from '../../policy/request.js';
+import { Resolution, type Resolvable } from '../../policy/resolution.js';
+import type { Rule } from '../../policy/rule.js';
+import type { RuleClaim } from '../../policy/rule-claim.js';
+import { checkRules, type Plan } from '../discovery/plan.js';
+import type { Runtime } from '../runtime.js';
+import { Bill } from './bill.js';
+
+/** One request on its way past its limits: which of them apply before the app's guards, and after. */
+export class Visit {
+  readonly bill: Bill;
+  /** Present after the guards, if the handler's charges may be settled. */
+  reservation: Reservation | undefined;
+
+  private readonly args: unknown[];
+  private lateRequest: RateLimitRequest | undefined;
+  private late: Resolvable[] | undefined;
+  private undecided: Rule[] | undefined;
+  private isSkipUndecided = false;
+
+  constructor(
+    readonly plan: Plan,
+    private readonly runtime: Runtime,
+    private readonly context: ExecutionContext,
+    /** Whether the app's global filters apply to a handler that also has the filter on its class. */
+    readonly hasGlobalFilters: boolean,
+  ) {
+    this.args = context.getArgs();
+    this.bill = new Bill(plan, runtime, this.args, this);
+  }
+
+  /** Counts the attempt. It throws if the request is refused. */
+  beforeGuards(): MaybePromise<void> {
+    const { enabled, skip, reader } = this.runtime;
+    if (!enabled) return;
+    const request = reader.early(this.plan.transport.originOf(this.args));
+    if (!skip) return this.chargeEarly(request);
+    return andThen(EarlyRequest.ask(skip, request), (isSkipped) => {
+      this.isSkipUndecided = isSkipped === LATER;
+      return this.isSkipUndecided || !isSkipped ? this.chargeEarly(request) : undefined;
+    });
+  }
+
+  /** Spends the budgets. It throws if the request is refused. */
+  afterGuards(): MaybePromise<void> {
+    const { plan, args } = this;
+    const admit = (): void => void (this.reservation = this.bill.admit());
+    if (!this.hasLateWork() && !plan.cost?.actual) return admit();
+    const { transport } = plan;
+    const asked = this.runtime.reader.late(
+      transport.originOf(args),
+      transport.rawOf(args),
+      this.context,
+    );
+    return andThen(asked, (request) => {
+      this.lateRequest = request;
+      return andThen(this.liftSkipped(request), () => andThen(this.chargeLate(request), admit));
+    });
+  }
+
+  /** The request as far as it is known. */
+  request(): RateLimitRequest {
+    if (this.lateRequest) return this.lateRequest;
+    const { transport } = this.plan;
+    const origin = transport.originOf(this.args);
+    return this.runtime.reader.view(origin, origin.user, transport.rawOf(this.args), this.context);
+  }
+
+  private hasLateWork(): boolean {
+    return this.late !== undefined || this.undecided !== undefined || this.isSkipUndecided;
+  }
+
+  private chargeEarly(request: EarlyRequest): MaybePromise<void> {
+    const resolution = new Resolution(request, this.plan);
+    return andThen(resolution.add(this.plan.items), () => {
+      const { claims, fault } = resolution;
+      this.late = resolution.late;
+      this.undecided = resolution.undecided;
+      this.checkChosen(claims);
+      const charged = this.bill.charge(claims, this.hasLateWork());
+      // A request with a bad key still counts on its other limits, so it cannot be sent freely.
+      return fault ? andThen(charged, () => Promise.reject(fault.error)) : charged;
+    });
+  }
+
+  private chargeLate(request: RateLimitRequest): MaybePromise<void> {
+    const { plan, late } = this;
+    if (!late) return;
+    const resolution = new Resolution(request, plan);
+    return andThen(resolution.add(late), () => {
+      const { claims, fault } = resolution;
+      if (fault) throw fault.error;
+      this.checkChosen(claims);
+      const isCosted = claims.some(({ rule }) => rule.takesCost);
+      const costed = isCosted ? plan.cost?.apply(claims, request) : undefined;
+      return andThen(costed, () => this.bill.charge(claims, false));
+    });
+  }
+
+  /** Asks the `skip` functions that could not answer early, and refunds the limits that they lift. */
+  private liftSkipped(request: RateLimitRequest): MaybePromise<void> {
+    if (!this.isSkipUndecided) return this.liftEachSkipped(request);
+    return andThen(adopt(this.runtime.skip?.(request)), (isSkipped) => {
+      if (!isSkipped) return this.liftEachSkipped(request);
+      this.late = undefined;
+      return this.bill.lift(() => true);
+    });
+  }
+
+  private liftEachSkipped(request: RateLimitRequest): MaybePromise<void> {
+    const rule = this.undecided?.pop();
+    if (!rule) return;
+    const lifted = andThen(adopt(rule.skip?.(request)), (isSkipped) =>
+      isSkipped ? this.bill.lift((charged) => charged === rule) : undefined,
+    );
+    return andThen(lifted, () => this.liftEachSkipped(request));
+  }
+
+  /** The checks that start-up could not make, because a function chose the limits. */
+  private checkChosen(claims: readonly RuleClaim[]): void {
+    const { hasPolicyFunction, hasCost, handler } = this.plan;
+    if (!hasPolicyFunction) return;
+    checkRules(
+      [...this.bill.claims, ...claims].map(({ rule }) => rule),
+      handler,
+      hasCost,
+    );
+  }
+}

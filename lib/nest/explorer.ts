@@ -1,0 +1,96 @@
+import type { OnModuleInit } from '@nestjs/common';
+import type { DiscoveryService } from '@nestjs/core';
+import { bindPlan, bindTransport } from './bindings.js';
+import { checkFieldResolvers, type GraphqlOptions } from './discovery/field-resolvers.js';
+import { type Handler, handlersOf } from './discovery/handlers.js';
+import { NEST } from './discovery/nest-metadata.js';
+import { documentLimits, undocument } from './discovery/openapi.js';
+import { type Plan, planFor } from './discovery/plan.js';
+import { PlanRegistry } from './discovery/plan-registry.js';
+import type { Runtime } from './runtime.js';
+
+type Wrapper = ReturnType<DiscoveryService['getProviders']>[number];
+
+/** Finds the app's handlers at start-up, has each one planned, and binds what its plan needs. */
+export class Explorer implements OnModuleInit {
+  readonly registry = new PlanRegistry();
+
+  private readonly seen = new Set<unknown>();
+  private readonly plans: Plan[] = [];
+  private readonly idCounts = new Map<string, number>();
+
+  /** This runs while providers are being made, which is before Nest reads any handler's guards. */
+  constructor(
+    private readonly discovery: DiscoveryService,
+    private readonly runtime: Runtime,
+  ) {
+    const classOf = (wrapper: Wrapper): unknown =>
+      wrapper.inject ? undefined : (wrapper.metatype ?? classOfInstance(wrapper));
+    this.adopt([
+      ...this.findHandlers(discovery.getControllers().map(classOf), true),
+      ...this.findHandlers(discovery.getProviders().map(classOf), false),
+    ]);
+  }
+
+  /** What factories provide is known only now. That is early enough for GraphQL, and for no more. */
+  onModuleInit(): void {
+    const providers = this.discovery.getProviders();
+    const missed = this.adopt(this.findHandlers(providers.map(classOfInstance), false)).find(
+      ({ handler }) => handler.transport !== 'graphql',
+    );
+    if (missed) {
+      throw new TypeError(
+        `The rate limit on ${missed.handler.label} cannot be bound, because a factory provides ` +
+          'its gateway. List the class itself in providers',
+      );
+    }
+    const graphqlModules = providers.filter(({ token }) => token === NEST.graphqlOptionsToken);
+    checkFieldResolvers(
+      this.plans,
+      graphqlModules.map(({ instance }) => instance as GraphqlOptions),
+    );
+  }
+
+  private findHandlers(types: unknown[], areControllers: boolean): Handler[] {
+    return types.flatMap((type) => {
+      if (typeof type !== 'function' || !type.prototype || this.seen.has(type)) return [];
+      this.seen.add(type);
+      return handlersOf(type, areControllers);
+    });
+  }
+
+  private adopt(handlers: Handler[]): Plan[] {
+    const { policies, skip, headers, enabled } = this.runtime;
+    const plans = handlers.flatMap(
+      (handler) => planFor(handler, this.idOf(handler), policies, !!skip) ?? [],
+    );
+    for (const handler of handlers) {
+      bindTransport(handler);
+      undocument(handler);
+    }
+    for (const plan of plans) {
+      this.plans.push(plan);
+      this.registry.add(plan);
+      bindPlan(plan);
+      if (enabled && plan.handler.transport === 'http')
+        documentLimits(plan.handler, headers.descriptions);
+    }
+    return plans;
+  }
+
+  /** Handlers that agree in name and route, as under two module paths, are numbered in order. */
+  private idOf({ label, transport, route }: Handler): string {
+    const id = JSON.stringify([label, transport, ...route], (_key, value: unknown) =>
+      typeof value === 'symbol' || value instanceof RegExp ? value.toString() : value,
+    );
+    const earlier = this.idCounts.get(id) ?? 0;
+    this.idCounts.set(id, earlier + 1);
+    return earlier === 0 ? id : `${id} ${earlier}`;
+  }
+}
+
+/** By its prototype, since reading a property of a mock or a proxy can have effects. */
+function classOfInstance({ instance }: Wrapper): unknown {
+  if (typeof instance !== 'object' || instance === null) return undefined;
+  return (Object.getPrototypeOf(instance) as object | null)?.constructor;
+}

@@ -1,0 +1,66 @@
+import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
+import type { MetricsMeter } from '../limiter/metrics.js';
+import type { Duration, Flag, Numeric, Policy } from '../policy/limit.js';
+import type { FromRequest, RateLimitRequest } from '../policy/request.js';
+import type { RateLimitStore } from '../stores/store.js';
+import type { HeaderStyle } from '../transports/headers/header-style.js';
+
+/** The token of the module's options. A test can override it, as with `{ enabled: false }`. */
+export const RATE_LIMIT_OPTIONS: unique symbol = Symbol('RATE_LIMIT_OPTIONS');
+
+/** Options of `RateLimitModule`. All are optional. */
+export interface RateLimitOptions {
+  /**
+   * A policy, or a policy's name, for each HTTP route and root GraphQL resolver that has no
+   * `@RateLimit`. An inline one is counted per handler.
+   */
+  default?: Policy | string;
+  /** Like `default`, but one budget for the whole app, on top of any `@RateLimit`. */
+  always?: Policy | string;
+  /** Named policies. One applies only where it is named, and all who name it share its budget. */
+  policies?: Readonly<Record<string, Policy>>;
+  /** A `MemoryStore` (the default), a `RedisStore` or a `PostgresStore`. */
+  store?: RateLimitStore;
+  /**
+   * While a shared store is down: count in each process's memory (`'local'`, the default), admit
+   * everything (`'allow'`), or answer 503 (`'deny'`).
+   */
+  onStoreError?: 'local' | 'allow' | 'deny';
+  /** How long a store may stay silent before it counts as down. Defaults to `'500ms'`. */
+  storeTimeout?: Duration;
+  /** Lifts every limit for the requests that it gives true for. */
+  skip?: FromRequest<unknown>;
+  /** Finds the user on the platform's request or socket. By default it is `raw.user`. */
+  user?: (raw: RateLimitRequest['raw']) => unknown;
+  /**
+   * How many proxies stand in front of the app, or their addresses and ranges. It applies on every
+   * transport. Defaults to the HTTP platform's setting.
+   */
+  trustProxy?: Numeric | readonly string[] | boolean;
+  /** IPv6 callers are grouped by a prefix of this many bits. Defaults to 56. */
+  ipv6Prefix?: Numeric;
+  /** Which headers tell clients how their limits stand. Defaults to `'standard'`. */
+  headers?: HeaderStyle | readonly HeaderStyle[] | false;
+  /** Decides and reports, but refuses nobody. */
+  dryRun?: Flag;
+  /** `false` admits everything, for tests. */
+  enabled?: Flag;
+  /** Gives the time in milliseconds, for tests. Every store then uses it instead of its own. */
+  clock?: () => number;
+  /** An OpenTelemetry `Meter`, to record decisions, tokens and the store's health. */
+  meter?: MetricsMeter;
+}
+
+/** What `useClass` and `useExisting` of `RateLimitModule.forRootAsync` provide. */
+export interface RateLimitOptionsFactory {
+  createRateLimitOptions(): RateLimitOptions | Promise<RateLimitOptions>;
+}
+
+/** Options of `RateLimitModule.forRootAsync`. Give one of the three `use` fields. */
+export interface RateLimitAsyncOptions {
+  imports?: ModuleMetadata['imports'];
+  inject?: FactoryProvider['inject'];
+  useFactory?: FactoryProvider<RateLimitOptions>['useFactory'];
+  useClass?: Type<RateLimitOptionsFactory>;
+  useExisting?: Type<RateLimitOptionsFactory>;
+}

@@ -1,0 +1,117 @@
+import { type DynamicModule, Module, type Provider } from '@nestjs/common';
+import {
+  ApplicationConfig,
+  DiscoveryModule,
+  DiscoveryService,
+  HttpAdapterHost,
+} from '@nestjs/core';
+import { readFields } from '../core/loose-input.js';
+import { Enforcer } from './enforcement/enforcer.js';
+import { RateLimitFilter } from './enforcement/rate-limit.filter.js';
+import { Explorer } from './explorer.js';
+import { LimiterFactory } from './limiter.factory.js';
+import { LimiterService } from './limiter.service.js';
+import {
+  RATE_LIMIT_OPTIONS,
+  type RateLimitAsyncOptions,
+  type RateLimitOptions,
+  type RateLimitOptionsFactory,
+} from './options.js';
+import { RateLimitGuard } from './rate-limit.guard.js';
+import { Runtime } from './runtime.js';
+import { readSettings } from './settings.js';
+
+const PROVIDERS: Provider[] = [
+  {
+    provide: Runtime,
+    inject: [RATE_LIMIT_OPTIONS, HttpAdapterHost],
+    useFactory: (options: unknown, host: HttpAdapterHost) =>
+      new Runtime(readSettings(options), () => host.httpAdapter?.getInstance()),
+  },
+  {
+    provide: Explorer,
+    inject: [DiscoveryService, Runtime],
+    useFactory: (discovery: DiscoveryService, runtime: Runtime) => new Explorer(discovery, runtime),
+  },
+  {
+    provide: Enforcer,
+    inject: [Explorer, Runtime, ApplicationConfig, HttpAdapterHost],
+    useFactory: bindGlobally,
+  },
+  {
+    provide: LimiterService,
+    inject: [Runtime],
+    useFactory: (runtime: Runtime) => new LimiterService(runtime),
+  },
+  {
+    provide: LimiterFactory,
+    inject: [Runtime],
+    useFactory: (runtime: Runtime) => new LimiterFactory(runtime),
+  },
+  RateLimitGuard,
+];
+
+/**
+ * Nest adds `APP_GUARD`s and `APP_FILTER`s after all providers are made. So this guard runs before
+ * every other, and this filter is tried after every other.
+ */
+function bindGlobally(
+  explorer: Explorer,
+  runtime: Runtime,
+  config: ApplicationConfig,
+  host: HttpAdapterHost,
+): Enforcer {
+  if (config.getGlobalGuards().some((guard) => guard instanceof Enforcer)) {
+    throw new Error(
+      'RateLimitModule is imported twice. It is global: keep one forRoot(), in the root module',
+    );
+  }
+  const enforcer = new Enforcer(explorer.registry, runtime);
+  config.addGlobalGuard(enforcer);
+  config.addGlobalFilter(new RateLimitFilter(host));
+  return enforcer;
+}
+
+/**
+ * Import it once, in the root module. It is global, binds the guard by itself, and provides
+ * `LimiterService` and `LimiterFactory`. Bad configuration stops start-up.
+ */
+@Module({})
+export class RateLimitModule {
+  /**
+   * @example
+   * RateLimitModule.forRoot({ always: { limit: 1000, window: '1m' } })
+   */
+  static forRoot(options: RateLimitOptions = {}): DynamicModule {
+    return RateLimitModule.forRootAsync({ useFactory: () => options });
+  }
+
+  /** Takes the options from a factory, or from a class with `createRateLimitOptions()`. */
+  static forRootAsync(source: RateLimitAsyncOptions): DynamicModule {
+    const optionProviders = providersOf(source);
+    return {
+      module: RateLimitModule,
+      global: true,
+      imports: [DiscoveryModule, ...(source.imports ?? [])],
+      providers: [...optionProviders, ...PROVIDERS],
+      exports: [RATE_LIMIT_OPTIONS, LimiterService, LimiterFactory, RateLimitGuard, Enforcer],
+    };
+  }
+}
+
+function providersOf(source: RateLimitAsyncOptions): Provider[] {
+  const subject = 'The argument of RateLimitModule.forRootAsync';
+  readFields(source, ['imports', 'inject', 'useFactory', 'useClass', 'useExisting'], subject);
+  const { inject, useFactory, useClass, useExisting } = source;
+  const factoryClass = useClass ?? useExisting;
+  if ([useFactory, useClass, useExisting].filter(Boolean).length !== 1) {
+    throw new TypeError(`${subject} needs exactly one of useFactory, useClass and useExisting`);
+  }
+  if (useFactory) return [{ provide: RATE_LIMIT_OPTIONS, inject, useFactory }];
+  const options: Provider = {
+    provide: RATE_LIMIT_OPTIONS,
+    inject: factoryClass && [factoryClass],
+    useFactory: (factory: RateLimitOptionsFactory) => factory.createRateLimitOptions(),
+  };
+  return useClass ? [useClass, options] : [options];
+}

@@ -1,0 +1,111 @@
+import { checkTime, invalid } from '../core/bounds.js';
+import type { Clock } from '../core/clock.js';
+import {
+  optionalReader,
+  readChoice,
+  readDuration,
+  readFields,
+  readFlag,
+  readWhole,
+} from '../core/loose-input.js';
+import type { MetricsMeter } from '../limiter/metrics.js';
+import type { FromRequest } from '../policy/request.js';
+import { readFunction } from '../policy/rule.js';
+import { MemoryStore } from '../stores/memory-store.js';
+import { type OutagePolicy, RateLimitStore } from '../stores/store.js';
+import { type ProxyTrust, readProxyTrust } from '../transports/address/proxy-trust.js';
+import { LimitHeaders } from '../transports/headers/limit-headers.js';
+import type { RateLimitOptions } from './options.js';
+import { PolicyBook } from './policy-book.js';
+
+/** The module's options, checked and with their defaults. */
+export interface Settings {
+  policies: PolicyBook;
+  store: RateLimitStore;
+  onStoreError: OutagePolicy;
+  timeoutMs: number;
+  skip: FromRequest<unknown> | undefined;
+  findUser: ((raw: unknown) => unknown) | undefined;
+  trust: ProxyTrust | undefined;
+  ipv6Prefix: number;
+  headers: LimitHeaders;
+  enabled: boolean;
+  clock: Clock | undefined;
+  meter: MetricsMeter | undefined;
+}
+
+const FIELDS: (keyof RateLimitOptions)[] = [
+  'default',
+  'always',
+  'policies',
+  'store',
+  'onStoreError',
+  'storeTimeout',
+  'skip',
+  'user',
+  'trustProxy',
+  'ipv6Prefix',
+  'headers',
+  'dryRun',
+  'enabled',
+  'clock',
+  'meter',
+];
+
+const WRITE_DEFAULT = "A limit goes in default or always: { default: { limit: 10, window: '1m' } }";
+const ADVICE = new Map([
+  ['limit', WRITE_DEFAULT],
+  ['window', WRITE_DEFAULT],
+  ['ttl', WRITE_DEFAULT],
+  ['throttlers', WRITE_DEFAULT],
+  ['storage', 'Write store'],
+  ['skipIf', 'Write skip'],
+]);
+
+const LONGEST_TIMEOUT_MS = 3_600_000;
+
+export function readSettings(options: unknown): Settings {
+  const fields = readFields(options, FIELDS, 'The options of RateLimitModule', ADVICE);
+  const optional = optionalReader(fields, 'RateLimitModule');
+  return {
+    policies: new PolicyBook(fields, optional('dryRun', false, readFlag)),
+    store: optional('store', undefined, readStore) ?? new MemoryStore(),
+    onStoreError: optional<OutagePolicy>('onStoreError', 'local', (value, subject) =>
+      readChoice(value, ['local', 'allow', 'deny'], subject),
+    ),
+    timeoutMs: optional('storeTimeout', 500, readTimeout),
+    skip: optional('skip', undefined, readFunction<FromRequest<unknown>>),
+    findUser: optional('user', undefined, readFunction<(raw: unknown) => unknown>),
+    trust: optional('trustProxy', undefined, readProxyTrust),
+    ipv6Prefix: optional('ipv6Prefix', 56, (value, subject) => readWhole(value, 1, 128, subject)),
+    headers: new LimitHeaders(fields.headers),
+    enabled: optional('enabled', true, readFlag),
+    clock: optional('clock', undefined, readClock),
+    meter: optional('meter', undefined, readMeter),
+  };
+}
+
+function readStore(value: unknown, subject: string): RateLimitStore {
+  if (value instanceof RateLimitStore) return value;
+  // Only the kind of value is shown, since a client or a URL holds a password.
+  const kind = typeof value === 'object' ? value?.constructor?.name : typeof value;
+  throw invalid(subject, 'a new MemoryStore(), RedisStore(client) or PostgresStore(pool)', kind);
+}
+
+function readTimeout(value: unknown, subject: string): number {
+  const timeoutMs = readDuration(value, subject, 10);
+  if (timeoutMs > LONGEST_TIMEOUT_MS) throw invalid(subject, "'1h' at most", value);
+  return timeoutMs;
+}
+
+function readClock(value: unknown, subject: string): Clock {
+  const read = readFunction<() => unknown>(value, subject);
+  const result = `${subject}'s result`;
+  return () => checkTime(read(), result);
+}
+
+function readMeter(value: unknown, subject: string): MetricsMeter {
+  const meter = value as MetricsMeter | null;
+  if (typeof meter?.createCounter === 'function') return meter;
+  throw invalid(subject, "an OpenTelemetry Meter, as from metrics.getMeter('app')", value);
+}
