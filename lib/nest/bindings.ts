@@ -2,12 +2,16 @@ import { rememberUpgrade } from '../transports/ws.js';
 import { metadataOf, NEST } from './discovery/nest-metadata.js';
 import type { Plan } from './discovery/plan.js';
 import type { Handler } from './discovery/handlers.js';
+import { HybridStandIn } from './enforcement/hybrid-stand-in.js';
 import { lateGuard } from './enforcement/late.guard.js';
-import { ClassRateLimitFilter } from './enforcement/rate-limit.filter.js';
+import { RateLimitFilter } from './enforcement/rate-limit.filter.js';
 import { watchInterceptor } from './enforcement/watch.interceptor.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 
-const classFilter = new ClassRateLimitFilter();
+/** Global filters never reach a gateway. */
+const gatewayFilter = new RateLimitFilter();
+
+const standIns = new WeakMap<Function, HybridStandIn>();
 
 /** A property that Nest assigns a gateway's server to, as it does for `@WebSocketServer()`. */
 const SERVER_HOOK = 'rateLimitServerHook';
@@ -38,11 +42,24 @@ export function bindPlan({ handler, mayBeLate, mayWatch }: Plan): void {
   if (mayWatch) place(NEST.interceptors, handler.callback, watchInterceptor, 'last');
 }
 
-/** Binds what a transport needs even without a plan, since a handler may call the service. */
-export function bindTransport({ type, transport }: Handler): void {
-  // Nest tries a class's filters from the last to the first.
-  if (transport === 'ws' || transport === 'rpc') place(NEST.filters, type, classFilter, 'first');
-  if (transport === 'ws') listenForUpgrades(type.prototype as object);
+/**
+ * Binds what a class's transport needs even without a plan, since its code may call the service.
+ * Nest tries filters from the last to the first, so these come after the app's own.
+ */
+export function bindTransport(type: Function, handlers: readonly Handler[]): void {
+  if (metadataOf(NEST.gateway, type)) {
+    place(NEST.filters, type, gatewayFilter, 'first');
+    listenForUpgrades(type.prototype as object);
+  }
+  const patterns = handlers.filter(({ transport }) => transport === 'rpc');
+  if (patterns.length === 0) return;
+  const standIn = standIns.get(type) ?? new HybridStandIn(type);
+  standIns.set(type, standIn);
+  // An earlier app in this process may have needed it.
+  standIn.isNeeded = false;
+  place(NEST.guards, type, standIn, 'first');
+  // On the class it would take the refusals of the controller's HTTP routes too.
+  for (const { callback } of patterns) place(NEST.filters, callback, standIn.filter, 'first');
 }
 
 function listenForUpgrades(gateway: object): void {

@@ -55,7 +55,9 @@ export class Explorer implements OnModuleInit {
     return types.flatMap((type) => {
       if (typeof type !== 'function' || !type.prototype || this.seen.has(type)) return [];
       this.seen.add(type);
-      return handlersOf(type, areControllers);
+      const handlers = handlersOf(type, areControllers);
+      bindTransport(type, handlers);
+      return handlers;
     });
   }
 
@@ -64,10 +66,7 @@ export class Explorer implements OnModuleInit {
     const plans = handlers.flatMap(
       (handler) => planFor(handler, this.idOf(handler), policies, !!skip) ?? [],
     );
-    for (const handler of handlers) {
-      bindTransport(handler);
-      undocument(handler);
-    }
+    handlers.forEach(undocument);
     for (const plan of plans) {
       this.plans.push(plan);
       this.registry.add(plan);

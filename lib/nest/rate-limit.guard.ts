@@ -27,7 +27,7 @@ export class RateLimitGuard implements CanActivate {
   }
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
-    if (this.#enforcer) return this.#enforcer.begin(context, false);
+    if (this.#enforcer) return this.#enforcer.begin(context);
     // A global binding made with `new` has no enforcer, and runs after the module's own.
     if (visitAmongGuards(context)) return true;
     const type = context.getClass();

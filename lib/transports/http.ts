@@ -48,7 +48,7 @@ export const http: Transport = {
   originOf: (args) => args[0] as Origin,
   anchorOf: (args) => args[0] as object,
   setHeader,
-  watchResponse,
+  responseOf: (args) => (onEnd) => watchResponse(args, onEnd),
   deliver(exception, host, byDefault) {
     if (exception instanceof RateLimitException) {
       writeRetryHeaders(exception.decision.retryAfterMs, host.getArgByIndex(1), setHeader);

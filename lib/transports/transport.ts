@@ -18,6 +18,9 @@ export interface Origin {
 
 export type SetHeader = (response: unknown, name: string, value: string | undefined) => void;
 
+/** Calls back once. */
+export type WatchResponse = (onEnd: (outcome: Outcome) => void) => void;
+
 /** Everything that differs between transports. `args` are the arguments that Nest passes round. */
 export interface Transport {
   /** What `request.raw` is. */
@@ -31,8 +34,8 @@ export interface Transport {
   anchorOf(args: unknown[]): object;
   /** Absent where a reply has no headers. An `undefined` value removes one. */
   setHeader?: SetHeader;
-  /** Calls back once, when the response has ended. Absent where the result is the response. */
-  watchResponse?(args: unknown[], onEnd: (outcome: Outcome) => void): void;
+  /** Gives a way to learn when the response has ended, or nothing where the result is the response. */
+  responseOf?(args: unknown[]): WatchResponse | undefined;
   /** Sends one of this package's exceptions in the transport's own way, as a filter would. */
   deliver(exception: HttpException, host: ArgumentsHost, byDefault: () => unknown): unknown;
 }

@@ -85,7 +85,7 @@ export class Bill {
         (error) => logFault(`Ending a request to ${handler.label}`, error),
       );
     this.lifecycle = new Lifecycle(finish);
-    this.lifecycle.begin(transport.watchResponse?.bind(transport, this.args));
+    this.lifecycle.begin(transport.responseOf?.(this.args));
     return this.lifecycle;
   }
 

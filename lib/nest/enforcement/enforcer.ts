@@ -2,6 +2,7 @@ import type { CanActivate, ExecutionContext } from '@nestjs/common';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PlanRegistry } from '../discovery/plan-registry.js';
 import type { Runtime } from '../runtime.js';
+import { noteGlobalReach } from './hybrid-stand-in.js';
 import { pass } from './pass.js';
 import { Visit } from './visit.js';
 import { shareAmongGuards, visitAmongGuards } from './visits.js';
@@ -14,15 +15,15 @@ export class Enforcer implements CanActivate {
   ) {}
 
   canActivate(context: ExecutionContext): MaybePromise<boolean> {
-    // Global filters reach a microservice exactly when global guards do, and a gateway never.
-    return this.begin(context, context.getType() === 'rpc');
+    noteGlobalReach(context);
+    return this.begin(context);
   }
 
   /** Does nothing for a request that has begun its visit already. */
-  begin(context: ExecutionContext, hasGlobalFilters: boolean): MaybePromise<boolean> {
+  begin(context: ExecutionContext): MaybePromise<boolean> {
     const plan = visitAmongGuards(context) ? undefined : this.plans.find(context);
     if (!plan) return true;
-    const visit = new Visit(plan, this.runtime, context, hasGlobalFilters);
+    const visit = new Visit(plan, this.runtime, context);
     shareAmongGuards(context, visit);
     return pass(visit, 'beforeGuards');
   }

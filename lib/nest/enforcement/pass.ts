@@ -1,6 +1,6 @@
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import { toGraphqlError } from '../../transports/graphql.js';
-import { isOwnException, leaveToGlobalFilters } from './rate-limit.filter.js';
+import { isOwnException } from './rate-limit.filter.js';
 import type { Visit } from './visit.js';
 
 /** Runs a stage of a visit as a guard. A plain boolean saves Nest an `await`. */
@@ -17,9 +17,6 @@ export function pass(visit: Visit, stage: 'beforeGuards' | 'afterGuards'): Maybe
   }
 }
 
-function prepare(error: unknown, { plan, hasGlobalFilters }: Visit): unknown {
-  if (!isOwnException(error)) return error;
-  if (!plan.isFiltered) return toGraphqlError(error);
-  if (hasGlobalFilters) leaveToGlobalFilters(error);
-  return error;
+function prepare(error: unknown, { plan }: Visit): unknown {
+  return !plan.isFiltered && isOwnException(error) ? toGraphqlError(error) : error;
 }

@@ -32,24 +32,3 @@ export class RateLimitFilter implements ExceptionFilter {
     });
   }
 }
-
-const reachGlobalFilters = new WeakSet<object>();
-
-/** Notes that the app's global filters apply where this was thrown. */
-export function leaveToGlobalFilters(error: HttpException): void {
-  reachGlobalFilters.add(error);
-}
-
-/** `instanceof` this is true of the exceptions that no global filter will get. */
-class BeyondGlobalFilters {
-  static [Symbol.hasInstance](error: unknown): boolean {
-    return isOwnException(error) && !reachGlobalFilters.has(error);
-  }
-}
-
-/**
- * The same filter for gateways and for a hybrid app's microservice, which global filters miss. It
- * is bound to their classes, where it would otherwise outrank the app's global filters.
- */
-@Catch(BeyondGlobalFilters)
-export class ClassRateLimitFilter extends RateLimitFilter {}

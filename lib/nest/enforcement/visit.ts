@@ -26,8 +26,6 @@ export class Visit {
     readonly plan: Plan,
     private readonly runtime: Runtime,
     private readonly context: ExecutionContext,
-    /** Whether the app's global filters apply to a handler that also has the filter on its class. */
-    readonly hasGlobalFilters: boolean,
   ) {
     this.args = context.getArgs();
     this.bill = new Bill(plan, runtime, this.args, this);
