@@ -13,11 +13,17 @@ export function lineIdOf({ budget, key }: RuleClaim): string {
   return budget.id + key;
 }
 
+const ignore = (): void => {};
+
 /** The calls that wait for one key of one budget, in the order they came. */
 export class Line {
-  /** What all of them want between them. */
-  totalCost = 0;
+  /** What is wanted by those who are known to stay. */
+  promisedCost = 0;
+
   private readonly members: InLine[] = [];
+  private readonly staying = new Set<InLine>();
+  private attempt: Promise<void> | undefined;
+  private lastVetting: Promise<void> = Promise.resolve();
 
   constructor(readonly id: string) {}
 
@@ -31,12 +37,36 @@ export class Line {
 
   add(member: InLine): void {
     this.members.splice(this.placeOf(member), 0, member);
-    this.totalCost += member.claim.cost;
+  }
+
+  noteStaying(member: InLine): void {
+    if (!this.staying.has(member)) this.promisedCost += member.claim.cost;
+    this.staying.add(member);
   }
 
   remove(member: InLine): void {
     this.members.splice(this.placeOf(member), 1);
-    this.totalCost -= member.claim.cost;
+    if (this.staying.delete(member)) this.promisedCost -= member.claim.cost;
+  }
+
+  /** Notes that the first in line is being charged, until it has left or is known to stay. */
+  during<T>(attempt: Promise<T>): Promise<T> {
+    const end = (): void => void (this.attempt === ended && (this.attempt = undefined));
+    const ended: Promise<void> = (this.attempt = attempt.then(end, end));
+    return attempt;
+  }
+
+  /**
+   * Lets a newcomer judge its wait once `promisedCost` is all that is ahead of it: after those
+   * before it have judged theirs, and while no charge is under way.
+   */
+  vet<T>(judge: () => Promise<T>): Promise<T> {
+    const judged = this.lastVetting.then(async () => {
+      while (this.attempt) await this.attempt;
+      return judge();
+    });
+    this.lastVetting = judged.then(ignore, ignore);
+    return judged;
   }
 
   private placeOf({ ticket }: InLine): number {

@@ -47,7 +47,7 @@ export class Waiter implements InLine {
       }
     } finally {
       stopWatching?.();
-      if (this.line) this.room.leave(this, this.line);
+      this.leave();
     }
   }
 
@@ -66,55 +66,71 @@ export class Waiter implements InLine {
 
   private standIn(claim: RuleClaim): Line {
     if (this.line && claim === this.claim) return this.line;
-    if (this.line) this.room.leave(this, this.line);
+    this.leave();
     this.claim = claim;
     return (this.line = this.room.join(this));
   }
 
+  private leave(): void {
+    if (this.line) this.room.leave(this, this.line);
+    this.line = undefined;
+  }
+
   private async takeTurn(): Promise<Verdict[] | undefined> {
     const { claims, room } = this;
-    // Standing in line while the store answers keeps a later call from overtaking this one.
-    this.standIn(this.claim);
     this.wasWoken = false;
-    // A call that is willing to wait has not been refused yet, so it starts no block.
-    const verdicts = await room.runner.run(
-      'charge',
-      claims.map((claim) => ({ ...claim, blockMs: 0 })),
-    );
-    if (!isRefused(claims, verdicts)) return verdicts;
+    // Standing in line while the store answers keeps a later call from overtaking this one.
+    const verdicts = await this.standIn(this.claim).during(this.tryCharge());
+    if (this.line) {
+      const { retryAfterMs } = verdicts[claims.indexOf(this.claim)];
+      if (this.line.first === this) await this.sleep(Math.min(retryAfterMs, this.patienceMs));
+      return undefined;
+    }
+    const startsBlock = isRefused(claims, verdicts) && claims.some(({ blockMs }) => blockMs > 0);
+    return startsBlock ? room.runner.run('charge', claims) : verdicts;
+  }
 
-    if (this.isHopeless(verdicts)) {
-      return claims.some(({ blockMs }) => blockMs > 0)
-        ? room.runner.run('charge', claims)
-        : verdicts;
-    }
-    const lead = leadOf({ claims, verdicts });
-    if (this.standIn(claims[lead]).first === this) {
-      await this.sleep(Math.min(verdicts[lead].retryAfterMs, this.patienceMs));
-    }
-    return undefined;
+  /** Leaves the line if that ends the wait, and else moves to the line of the limit that refused. */
+  private async tryCharge(): Promise<Verdict[]> {
+    const { claims } = this;
+    // A call that is willing to wait has not been refused yet, so it starts no block.
+    const patient = claims.map((claim) => (claim.blockMs > 0 ? { ...claim, blockMs: 0 } : claim));
+    const verdicts = await this.room.runner.run('charge', patient);
+    if (!isRefused(claims, verdicts) || this.isHopeless(verdicts)) this.leave();
+    else this.standIn(claims[leadOf({ claims, verdicts })]).noteStaying(this);
+    return verdicts;
   }
 
   private async waitBehind(claim: RuleClaim): Promise<Verdict[] | undefined> {
-    const { claims, room } = this;
     const isNew = this.line === undefined;
-    const waiting = room.lineFor(claim) as Line;
-    if (isNew && waiting.length >= MAX_LINE_LENGTH) {
-      return refusedBy(
-        claim,
-        claims,
-        await forecast(room.runner, claims, claim, waiting.totalCost + claim.cost),
-      );
+    const waiting = this.room.lineFor(claim) as Line;
+    if (isNew ? waiting.length >= MAX_LINE_LENGTH : this.patienceMs <= 0) {
+      const costAhead = isNew ? waiting.promisedCost : 0;
+      return refusedBy(claim, this.claims, await this.forecast(claim, costAhead));
     }
     const line = this.standIn(claim);
     this.wasWoken = false;
-    if (isNew || this.patienceMs <= 0) {
-      const verdicts = await forecast(room.runner, claims, claim, line.totalCost);
-      if (line.first !== this && this.isHopeless(verdicts))
-        return refusedBy(claim, claims, verdicts);
-    }
-    await this.sleep(this.patienceMs);
+    const refusal = isNew ? await line.vet(() => this.judgeWait(line)) : line.noteStaying(this);
+    if (refusal) return refusal;
+    if (line.first !== this) await this.sleep(this.patienceMs);
     return undefined;
+  }
+
+  /** Gives a refusal if the wait is known to be too long. */
+  private async judgeWait(line: Line): Promise<Verdict[] | undefined> {
+    if (line.first !== this) {
+      const verdicts = await this.forecast(this.claim, line.promisedCost);
+      if (line.first !== this && this.isHopeless(verdicts)) {
+        this.leave();
+        return refusedBy(this.claim, this.claims, verdicts);
+      }
+    }
+    line.noteStaying(this);
+    return undefined;
+  }
+
+  private forecast(claim: RuleClaim, costAhead: number): Promise<Verdict[]> {
+    return forecast(this.room.runner, this.claims, claim, costAhead + claim.cost);
   }
 
   /** The wait for a slot is only a hint, so it is no reason to give up early. */
