@@ -1,13 +1,10 @@
 import {
   BadRequestException,
   Body,
-  type CanActivate,
   Controller,
-  type ExecutionContext,
   Get,
   Injectable,
   Post,
-  UnauthorizedException,
   UseGuards,
 } from '@nestjs/common';
 import { AuthGuard, PassportModule, PassportStrategy } from '@nestjs/passport';
@@ -15,33 +12,12 @@ import { RateLimit, SkipRateLimit, TokenCost } from 'nestjs-token-limiter';
 import { Strategy } from 'passport-local';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, PLATFORMS, startApp, statuses } from '../support/app.js';
+import { from, routeWith, TokenGuard } from '../support/controllers.js';
 
 /** Situations that users of other limiters have reported. */
 
-@Injectable()
-class TokenGuard implements CanActivate {
-  canActivate(context: ExecutionContext) {
-    const request = context.switchToHttp().getRequest();
-    const id = /^user (.+)/.exec(request.headers.authorization ?? '')?.[1];
-    if (!id) throw new UnauthorizedException();
-    request.user = { id };
-    return true;
-  }
-}
-
-function limitedRoute(...policies: Parameters<typeof RateLimit>) {
-  @Controller()
-  class Limited {
-    @Get()
-    @RateLimit(...policies)
-    get() {}
-  }
-  return Limited;
-}
-
-const from = (address: string, headers = {}) => ({
-  headers: { 'x-forwarded-for': address, ...headers },
-});
+const limitedRoute = (...policies: Parameters<typeof RateLimit>) =>
+  routeWith(RateLimit(...policies));
 
 describe.each(PLATFORMS)('on %s', (platform) => {
   const start = (setup: Parameters<typeof startApp>[0]) => startApp({ platform, ...setup });
