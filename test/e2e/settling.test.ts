@@ -15,7 +15,7 @@ const usage = (item) => (item?.data ?? item)?.used;
 const sendLines = {
   intercept: (context, next) =>
     next.handle().pipe(
-      map(async (items) => {
+      map(async (items: AsyncIterable<unknown>) => {
         const reply = context.switchToHttp().getResponse();
         const response = reply.raw ?? reply;
         for await (const item of items) {

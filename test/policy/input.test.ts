@@ -221,8 +221,7 @@ describe('fuzzing', () => {
     let accepted = 0;
     const property = fc.asyncProperty(text, async (window) => {
       const result = await read({ window });
-      if (typeof result === 'string')
-        return void expect(result).toMatch(/^The policy 'p': window /);
+      if (typeof result === 'string') return expect(result).toMatch(/^The policy 'p': window /);
       const [, amount, unit] = /^([\d._ ]+)(\D+)$/.exec(window.trim());
       const unitMs =
         UNIT_MS[

@@ -51,7 +51,9 @@ export class Line {
 
   /** Notes that the first in line is being charged, until it has left or is known to stay. */
   during<T>(attempt: Promise<T>): Promise<T> {
-    const end = (): void => void (this.attempt === ended && (this.attempt = undefined));
+    const end = (): void => {
+      if (this.attempt === ended) this.attempt = undefined;
+    };
     const ended: Promise<void> = (this.attempt = attempt.then(end, end));
     return attempt;
   }
