@@ -27,6 +27,7 @@ export class RateLimitException extends HttpException {
     Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
   }
 
+  /** The body of the 429, for a filter that sends its own. */
   override getResponse(): RateLimitErrorBody {
     return super.getResponse() as RateLimitErrorBody;
   }

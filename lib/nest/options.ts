@@ -53,6 +53,7 @@ export interface RateLimitOptions {
 
 /** What `useClass` and `useExisting` of `RateLimitModule.forRootAsync` provide. */
 export interface RateLimitOptionsFactory {
+  /** Called once, at start-up. */
   createRateLimitOptions(): RateLimitOptions | Promise<RateLimitOptions>;
 }
 

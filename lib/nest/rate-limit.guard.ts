@@ -26,6 +26,7 @@ export class RateLimitGuard implements CanActivate {
     this.#enforcer = enforcer;
   }
 
+  /** A refusal throws `RateLimitException`. It never gives `false`, which would be a 403. */
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     if (this.#enforcer) return this.#enforcer.begin(context);
     // A global binding made with `new` has no enforcer, and runs after the module's own.

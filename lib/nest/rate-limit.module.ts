@@ -79,6 +79,8 @@ function bindGlobally(
 @Module({})
 export class RateLimitModule {
   /**
+   * Takes the options as they are. With none, only decorated handlers are limited, in memory.
+   *
    * @example
    * RateLimitModule.forRoot({ always: { limit: 1000, window: '1m' } })
    */

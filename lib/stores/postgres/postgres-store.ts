@@ -10,6 +10,7 @@ import { Statements } from './statements.js';
 /** A `Pool` from the `pg` package. */
 export interface PostgresPool {
   readonly totalCount: number;
+  /** Lends a connection, which the store gives back. */
   connect(): Promise<unknown>;
 }
 
