@@ -1,0 +1,62 @@
+import { RateLimitException, type Reservation } from 'nestjs-token-limiter';
+import type { ChatCompletionChunk, CompletionUsage } from 'openai/resources';
+import { costOf } from '../plans.js';
+import { type ChatRequest, maxTokensOf } from './chat-request.js';
+
+/** A stream with no `max_tokens` reserves its output this many tokens at a time. */
+const STEP = 256;
+
+/**
+ * No token is shorter than a byte. English has about four bytes to a token, but a call that is cut
+ * short never reports its usage, so the estimate must not be too low. Your model's tokenizer would
+ * give a closer figure.
+ */
+const tokensAtMost = (text: string): number => Buffer.byteLength(text);
+
+const inputOf = (request: ChatRequest): number => tokensAtMost(JSON.stringify(request.messages));
+
+export function estimate(request: ChatRequest): Record<string, number> {
+  return costOf(inputOf(request), maxTokensOf(request) ?? STEP);
+}
+
+/** Settles at what the model reports. Without a sound report, the estimate stays charged. */
+export async function settle(
+  reservation: Reservation,
+  usage: CompletionUsage | null | undefined,
+): Promise<void> {
+  if (!usage || !(usage.prompt_tokens > 0 && usage.completion_tokens >= 0)) return;
+  await reservation.settle(costOf(usage.prompt_tokens, usage.completion_tokens));
+}
+
+/**
+ * Passes on each chunk once it is paid for, and throws when the budget has run out. A stream that
+ * ends early for any reason keeps all that it has reserved.
+ */
+export async function* metered(
+  chunks: AsyncIterable<ChatCompletionChunk>,
+  request: ChatRequest,
+  reservation: Reservation,
+): AsyncIterable<ChatCompletionChunk> {
+  const maxTokens = maxTokensOf(request);
+  let reserved = maxTokens ?? STEP;
+  let output = 0;
+  let last: ChatCompletionChunk | undefined;
+
+  for await (last of chunks) {
+    // Some servers stream reasoning in a field of their own, so every text counts.
+    const texts = last.choices.flatMap(({ delta }) => Object.values({ ...delta, role: '' }));
+    output += tokensAtMost(texts.join(''));
+    if (maxTokens === undefined && output > reserved) {
+      const more = Math.max(STEP, output - reserved);
+      const decision = await reservation.extend(costOf(0, more));
+      if (!decision.allowed) {
+        // The client does not get this chunk, but the model has made it.
+        await reservation.settle(costOf(inputOf(request), output));
+        throw new RateLimitException(decision);
+      }
+      reserved += more;
+    }
+    yield last;
+  }
+  await settle(reservation, last?.usage);
+}

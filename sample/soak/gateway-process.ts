@@ -1,0 +1,25 @@
+import { NestFactory } from '@nestjs/core';
+import { LimiterService } from 'nestjs-token-limiter';
+import { GatewayModule } from '../gateway.module.js';
+import { ACCOUNTS } from './traffic.js';
+import type { Reading } from './verdict.js';
+
+/** The gateway on a free loopback port. It sends its URL, and then a reading for each message. */
+const settings = { host: '127.0.0.1', port: 0, accounts: ACCOUNTS };
+const app = await NestFactory.create(GatewayModule.register(settings), { logger: ['error'] });
+await app.listen(settings.port, settings.host);
+
+async function read(): Promise<Reading> {
+  let slotsHeld = 0;
+  for (const user of ACCOUNTS) {
+    const { limits } = await app.get(LimiterService).peek('plan', { user });
+    const { limit, remaining } = limits.find(({ unit }) => unit === 'concurrency')!;
+    slotsHeld += limit - remaining;
+  }
+  gc!();
+  return { heapBytes: process.memoryUsage().heapUsed, slotsHeld };
+}
+
+process.on('message', () => void read().then((reading) => process.send!(reading)));
+process.on('disconnect', () => process.exit());
+process.send!(await app.getUrl());
