@@ -1,0 +1,37 @@
+import ts from 'typescript';
+import { expect, it } from 'vitest';
+import { compile } from './compiler.js';
+
+const { program, fileOf } = compile({
+  'names.ts': `export * from 'nestjs-token-limiter'; export * from 'nestjs-token-limiter/core';`,
+});
+const checker = program.getTypeChecker();
+const exported = checker
+  .getExportsOfModule(checker.getSymbolAtLocation(fileOf('names.ts'))!)
+  .map((symbol) => checker.getAliasedSymbol(symbol));
+
+const lacksComment = (symbol: ts.Symbol) => symbol.getDocumentationComment(checker).length === 0;
+
+/** The public methods that a class or an interface declares itself. */
+function methodsOf(symbol: ts.Symbol) {
+  return (symbol.declarations ?? [])
+    .filter((node) => ts.isClassDeclaration(node) || ts.isInterfaceDeclaration(node))
+    .flatMap((node): readonly ts.NamedDeclaration[] => node.members)
+    .filter((member) => ts.isMethodDeclaration(member) || ts.isMethodSignature(member))
+    .filter((member) => !(ts.getCombinedModifierFlags(member) & ts.ModifierFlags.Private))
+    .flatMap(({ name }) => checker.getSymbolAtLocation(name) ?? []);
+}
+
+it('every exported name has a doc comment', () => {
+  expect(exported.map(({ name }) => name)).toContain('RateLimitModule');
+  expect(exported.filter(lacksComment).map(({ name }) => name)).toEqual([]);
+});
+
+it('every method of an exported type has a doc comment', () => {
+  const bare = exported.flatMap((owner) =>
+    methodsOf(owner)
+      .filter(lacksComment)
+      .map(({ name }) => `${owner.name}.${name}`),
+  );
+  expect(bare).toEqual([]);
+});

@@ -1,0 +1,28 @@
+import { expect, it } from 'vitest';
+import { compile } from './compiler.js';
+import { PAGES } from './pages.js';
+
+const examples = PAGES.flatMap(({ path, text, tokens }) =>
+  tokens
+    .flatMap((token) =>
+      token.type === 'code' && /^(?:ts|typescript)\b/.test(token.lang ?? '') ? [token.text] : [],
+    )
+    .map((code: string, index) => {
+      // Blank lines stand in for the page above it, so that an error gives the page's line number.
+      const above = text.slice(0, Math.max(text.indexOf(code), 0)).replaceAll(/[^\n]/g, '');
+      return { name: `${path}.${index + 1}.ts`, source: above + code };
+    }),
+);
+
+const { fileOf, errorsIn } = compile({
+  ...Object.fromEntries(examples.map(({ name, source }) => [name, source])),
+  'mistake.ts': `import { RateLimit } from 'nestjs-token-limiter'; RateLimit({ limit: 1, ttl: 1 });`,
+});
+
+it.for(examples.map(({ name }) => name))('%s compiles', (name) => {
+  expect(errorsIn(fileOf(name))).toEqual([]);
+});
+
+it('would notice an example that misuses the package', () => {
+  expect(errorsIn(fileOf('mistake.ts'))).toEqual([expect.stringContaining("'ttl'")]);
+});
