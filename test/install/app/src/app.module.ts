@@ -1,0 +1,35 @@
+import { Controller, Get, Module } from '@nestjs/common';
+import { LimiterService, RateLimit, RateLimitModule, TokenCost } from 'nestjs-token-limiter';
+import { createLimiter } from 'nestjs-token-limiter/core';
+
+@Controller()
+class AppController {
+  private readonly coreLimiter = createLimiter('token-bucket', 1, 3_600_000);
+
+  // With no @Inject(), so that the compiler's decorator metadata is put to use.
+  constructor(private readonly limiter: LimiterService) {}
+
+  @Get('guard')
+  @RateLimit({ limit: 100, window: '1h' })
+  @TokenCost(60)
+  guard(): string {
+    return 'ok';
+  }
+
+  @Get('service')
+  async service(): Promise<string> {
+    await this.limiter.consume('once', 'alice');
+    return 'ok';
+  }
+
+  @Get('core')
+  core(): boolean {
+    return this.coreLimiter.allow('alice');
+  }
+}
+
+@Module({
+  imports: [RateLimitModule.forRoot({ policies: { once: { limit: 1, window: '1h' } } })],
+  controllers: [AppController],
+})
+export class AppModule {}
