@@ -5,6 +5,7 @@ import { readSettings } from './settings.js';
 
 const settings = readSettings(process.env);
 const app = await NestFactory.create(GatewayModule.register(settings));
+app.enableShutdownHooks();
 await app.listen(settings.port, settings.host);
 
 const model = settings.upstream ? 'the upstream server' : 'the built-in fake model';

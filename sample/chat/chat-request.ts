@@ -63,7 +63,7 @@ export function readChatRequest(body: unknown): ChatRequest {
     throw new BadRequestException('Give max_tokens or max_completion_tokens, not both');
   }
   const isBounded = body.stream || maxTokensOf(body);
-  return isBounded ? body : { ...body, max_completion_tokens: DEFAULT_MAX_TOKENS };
+  return isBounded ? body : { ...body, max_tokens: DEFAULT_MAX_TOKENS };
 }
 
 export function maxTokensOf(request: ChatRequest): number | undefined {

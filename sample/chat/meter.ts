@@ -40,13 +40,15 @@ export async function* metered(
   const maxTokens = maxTokensOf(request);
   let reserved = maxTokens ?? STEP;
   let output = 0;
+  let pieces = 0;
   let last: ChatCompletionChunk | undefined;
 
   for await (last of chunks) {
-    // Some servers stream reasoning in a field of their own, so every text counts.
-    const texts = last.choices.flatMap(({ delta }) => Object.values({ ...delta, role: '' }));
-    output += tokensAtMost(texts.join(''));
-    if (maxTokens === undefined && output > reserved) {
+    const text = last.choices.map(({ delta }) => textOf(delta)).join('');
+    output += tokensAtMost(text);
+    if (text) pieces++;
+    // Each piece is at least a token, so more of them show a server that ignores `max_tokens`.
+    if (pieces > (maxTokens ?? 0) && output > reserved) {
       const more = Math.max(STEP, output - reserved);
       const decision = await reservation.extend(costOf(0, more));
       if (!decision.allowed) {
@@ -59,4 +61,10 @@ export async function* metered(
     yield last;
   }
   await settle(reservation, last?.usage);
+}
+
+/** Some servers stream reasoning in a field of their own, so every text counts. */
+function textOf(delta: object): string {
+  const fields: unknown[] = Object.values({ ...delta, role: null });
+  return fields.filter((field) => typeof field === 'string').join('');
 }
