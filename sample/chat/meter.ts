@@ -24,8 +24,9 @@ export async function settle(
   reservation: Reservation,
   usage: CompletionUsage | null | undefined,
 ): Promise<void> {
-  if (!usage || !(usage.prompt_tokens > 0 && usage.completion_tokens >= 0)) return;
-  await reservation.settle(costOf(usage.prompt_tokens, usage.completion_tokens));
+  const input = usage?.prompt_tokens ?? 0;
+  const output = usage?.completion_tokens ?? -1;
+  if (input > 0 && output >= 0) await reservation.settle(costOf(input, output));
 }
 
 /**

@@ -60,7 +60,7 @@ function readTime(text: string, subject: string): number {
   const [, day, clock, fraction = '', offset = 'Z'] = TIMESTAMP.exec(text) ?? [];
   const time = Date.parse(`${day}T${clock}.${fraction.padEnd(3, '0').slice(0, 3)}${offset}`);
   // Date.parse takes 30 February for a day in March.
-  if (time >= 0 && new Date(day).toISOString().startsWith(day)) return time;
+  if (day && time >= 0 && new Date(day).toISOString().startsWith(day)) return time;
   throw new Error(
     `${subject} must be a time like 2024-01-31 18:17:03.979, not ${JSON.stringify(text)}`,
   );
