@@ -18,9 +18,13 @@ const SERVER_HOOK = 'rateLimitServerHook';
 
 const listenedTo = new WeakSet<object>();
 
+function allBut(key: string, target: object, enhancer: object): object[] {
+  return (metadataOf<object[]>(key, target) ?? []).filter((each) => each !== enhancer);
+}
+
 /** Puts an enhancer at one end of a class's or method's list, once however often it is called. */
 function place(key: string, target: object, enhancer: object, end: 'first' | 'last'): void {
-  const others = (metadataOf<object[]>(key, target) ?? []).filter((each) => each !== enhancer);
+  const others = allBut(key, target, enhancer);
   Reflect.defineMetadata(
     key,
     end === 'first' ? [enhancer, ...others] : [...others, enhancer],
@@ -52,7 +56,15 @@ export function bindTransport(type: Function, handlers: readonly Handler[]): voi
     listenForUpgrades(type.prototype as object);
   }
   const patterns = handlers.filter(({ transport }) => transport === 'rpc');
-  if (patterns.length === 0) return;
+  if (patterns.length > 0) bindStandIn(type, patterns);
+}
+
+/** Global guards reach every resolver, and Nest rejects a guard by class on one from a factory. */
+export function unbindGuard(resolver: Function): void {
+  Reflect.defineMetadata(NEST.guards, allBut(NEST.guards, resolver, RateLimitGuard), resolver);
+}
+
+function bindStandIn(type: Function, patterns: readonly Handler[]): void {
   const standIn = standIns.get(type) ?? new HybridStandIn(type);
   standIns.set(type, standIn);
   // An earlier app in this process may have needed it.

@@ -1,6 +1,6 @@
 import type { OnModuleInit } from '@nestjs/common';
 import type { DiscoveryService } from '@nestjs/core';
-import { bindPlan, bindTransport } from './bindings.js';
+import { bindPlan, bindTransport, unbindGuard } from './bindings.js';
 import { checkFieldResolvers, type GraphqlOptions } from './discovery/field-resolvers.js';
 import { type Handler, handlersOf } from './discovery/handlers.js';
 import { NEST } from './discovery/nest-metadata.js';
@@ -35,15 +35,15 @@ export class Explorer implements OnModuleInit {
   /** What factories provide is known only now. That is early enough for GraphQL, and for no more. */
   onModuleInit(): void {
     const providers = this.discovery.getProviders();
-    const missed = this.adopt(this.findHandlers(providers.map(classOfInstance), false)).find(
-      ({ handler }) => handler.transport !== 'graphql',
-    );
+    const handlers = this.findHandlers(providers.map(classOfInstance), false);
+    const missed = this.adopt(handlers).find(({ handler }) => handler.transport !== 'graphql');
     if (missed) {
       throw new TypeError(
         `The rate limit on ${missed.handler.label} cannot be bound, because a factory provides ` +
           'its gateway. List the class itself in providers',
       );
     }
+    for (const { type } of handlers) unbindGuard(type);
     const graphqlModules = providers.filter(({ token }) => token === NEST.graphqlOptionsToken);
     checkFieldResolvers(
       this.plans,

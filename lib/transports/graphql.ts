@@ -18,9 +18,29 @@ interface ResolverContext extends Connection {
 /** A reference resolver has no arguments: it gets `(reference, context, info)`. */
 const contextOf = (args: unknown[]): ResolverContext => args.at(-2) ?? {};
 
-function rawOf(args: unknown[]): Origin | undefined {
-  const { req, extra, request, reply } = contextOf(args);
-  return req?.extra?.request ?? extra?.request ?? req ?? request ?? reply?.request;
+/** An app may put a `req` of its own making in the context, which has no address. */
+function requestIn({ req, extra, request, reply }: ResolverContext): Origin | undefined {
+  const requests = [req?.extra?.request, extra?.request, req, request, reply?.request];
+  return requests.find((each) => each?.socket) ?? req ?? request;
+}
+
+function originIn(context: ResolverContext, body?: unknown): Origin {
+  const { req, extra, user } = context;
+  const request = requestIn(context);
+  return {
+    headers: request?.headers,
+    socket: request?.socket,
+    ip: request?.ip,
+    params: request?.params,
+    query: request?.query,
+    body,
+    user: request?.user ?? req?.user ?? user ?? (req?.extra ?? extra)?.user,
+  };
+}
+
+/** Gives nothing for an object that is not a graphql-ws connection. */
+export function originOfConnection(caller: Connection): Origin | undefined {
+  return caller.extra?.request ? originIn(caller) : undefined;
 }
 
 /** Apollo's driver gives every `HttpException` of an unusual status the code of a crash. */
@@ -30,22 +50,10 @@ export function toGraphqlError(exception: HttpException): Error {
 }
 
 export const graphql: Transport = {
-  rawOf,
-  originOf(args) {
-    const { req, extra, user } = contextOf(args);
-    const raw = rawOf(args);
-    return {
-      headers: raw?.headers,
-      socket: raw?.socket,
-      ip: raw?.ip,
-      params: raw?.params,
-      query: raw?.query,
-      body: args.at(-3),
-      user: raw?.user ?? req?.user ?? user ?? (req?.extra ?? extra)?.user,
-    };
-  },
-  // The `info` of a field, which each alias has its own of.
-  anchorOf: (args) => args.at(-1) as object,
+  rawOf: (args) => requestIn(contextOf(args)),
+  originOf: (args) => originIn(contextOf(args), args.at(-3)),
+  // Each alias of a field has its own `info`, but the references of one query share theirs.
+  anchorOf: (args) => (args[3] ?? args[0]) as object,
   deliver(exception) {
     throw toGraphqlError(exception);
   },

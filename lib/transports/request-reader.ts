@@ -4,6 +4,7 @@ import type { CallerReader } from '../limiter/caller-claims.js';
 import { EarlyRequest } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import type { AddressReader } from './address/address-reader.js';
+import { originOfConnection } from './graphql.js';
 import type { Origin } from './transport.js';
 import { originOfSocket } from './ws.js';
 
@@ -86,7 +87,7 @@ export class RequestReader implements CallerReader {
 
   requestOf(caller: object): MaybePromise<RateLimitRequest> {
     if (caller instanceof KnownRequest) return caller;
-    const origin = originOfSocket(caller) ?? (caller as Origin);
+    const origin = originOfCaller(caller);
     // In `{ user }` the user is given, wherever the app keeps it on a real request.
     const isSketch = !origin.socket && 'user' in origin;
     return isSketch ? this.view(origin, origin.user, caller) : this.late(origin, caller);
@@ -97,8 +98,10 @@ export class RequestReader implements CallerReader {
   }
 
   isConnected(caller: object): boolean {
-    return (
-      caller instanceof KnownRequest || !!(originOfSocket(caller) ?? (caller as Origin)).socket
-    );
+    return caller instanceof KnownRequest || !!originOfCaller(caller).socket;
   }
+}
+
+function originOfCaller(caller: object): Origin {
+  return originOfSocket(caller) ?? originOfConnection(caller) ?? (caller as Origin);
 }

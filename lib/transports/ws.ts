@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { addedAnchor } from './call-anchor.js';
 import { payloadOf } from './error-payload.js';
 import type { Origin, Transport } from './transport.js';
 
@@ -43,24 +44,17 @@ export function originOfSocket(socket: object, body?: unknown): Origin | undefin
   return upgrade && { ...upgrade.origin, body, user: user ?? upgrade.request.user };
 }
 
-class MessageAnchor {}
-
 export const ws: Transport = {
   rawOf: (args) => args[0],
   originOf: ([client, body]) =>
     originOfSocket(client as Client, body) ?? { body, user: (client as Client).user },
-  // Nothing in `(client, data, ack, pattern)` is sure to belong to one message, so one is added
-  // where no position that Nest reads moves.
-  anchorOf(args) {
-    const last = args.length - 1;
-    if (args[last - 1] instanceof MessageAnchor) return args[last - 1] as MessageAnchor;
-    const anchor = new MessageAnchor();
-    args.splice(last, 0, anchor);
-    return anchor;
-  },
+  // Of `(client, data, ack, pattern)`, Nest reads the pattern from the end.
+  anchorOf: (args) => addedAnchor(args, args.length - 1),
   deliver(exception, host) {
     const client = host.getArgByIndex<Client>(0);
-    const data = { status: 'error', ...payloadOf(exception) };
+    // The event answers no message in particular, so it names one where Nest's own errors do.
+    const cause = { pattern: host.switchToWs().getPattern() };
+    const data = { status: 'error', ...payloadOf(exception), cause };
     if (client.handshake) client.emit('exception', data);
     else client.send(JSON.stringify({ event: 'exception', data }));
   },

@@ -21,13 +21,18 @@ type Role = Pick<Handler, 'transport' | 'isField' | 'route'>;
 
 const ROOT_TYPES: unknown[] = ['Query', 'Mutation', 'Subscription'];
 
+/** Nest runs no guard on it, whatever `GraphQLModule` asks for. */
+const UNGUARDED_RESOLVER = '__resolveType';
+
 /** The handlers of a controller or provider. It throws on a decorator that Nest would never run. */
 export function handlersOf(type: Function, isController: boolean): Handler[] {
   const prototype = type.prototype as Record<string, Function>;
   const handlers = new MetadataScanner().getAllMethodNames(prototype).flatMap((method) => {
     const callback = prototype[method];
     const label = `${type.name}.${method}`;
-    const roles = isController ? controllerRoles(type, callback) : providerRoles(type, callback);
+    const roles = isController
+      ? controllerRoles(type, callback)
+      : providerRoles(type, method, callback);
     if (roles.length === 0 && asksForLimits(methodDeclarations(type, method))) {
       throw neverRuns(label, 'it is not');
     }
@@ -59,7 +64,7 @@ function controllerRoles(type: Function, callback: Function): Role[] {
   return roles;
 }
 
-function providerRoles(type: Function, callback: Function): Role[] {
+function providerRoles(type: Function, method: string, callback: Function): Role[] {
   const roles: Role[] = [];
   if (metadataOf(NEST.gateway, type) && metadataOf(NEST.wsHandler, callback)) {
     const { namespace, path } =
@@ -67,18 +72,21 @@ function providerRoles(type: Function, callback: Function): Role[] {
     const route = [namespace, path, metadataOf(NEST.wsMessage, callback)];
     roles.push({ transport: 'ws', isField: false, route });
   }
-  const parent = metadataOf(NEST.resolverType, callback);
-  const isField = [NEST.fieldResolver, NEST.referenceResolver].some((key) =>
+  return [...roles, ...resolverRoles(type, method, callback)];
+}
+
+function resolverRoles(type: Function, method: string, callback: Function): Role[] {
+  const declarer = metadataOf(NEST.resolverType, callback) ? callback : type;
+  const parent = metadataOf(NEST.resolverType, declarer);
+  if (parent === undefined || method === UNGUARDED_RESOLVER) return [];
+  const isRoot = ROOT_TYPES.includes(parent);
+  const isMarked = [NEST.fieldResolver, NEST.referenceResolver].some((key) =>
     metadataOf(key, callback),
   );
-  if (isField || ROOT_TYPES.includes(parent)) {
-    roles.push({
-      transport: 'graphql',
-      isField,
-      route: [parent, metadataOf(NEST.resolverName, callback)],
-    });
-  }
-  return roles;
+  // Under `@Resolver('Query')` every method is a resolver, but not under `@Resolver(() => Query)`.
+  if (!isMarked && (!isRoot || metadataOf(NEST.resolverTypeIsClass, declarer))) return [];
+  const route = [parent, metadataOf(NEST.resolverName, callback)];
+  return [{ transport: 'graphql', isField: !isRoot, route }];
 }
 
 function neverRuns(label: string, problem: string): Error {

@@ -1,0 +1,148 @@
+import { EventEmitter, on } from 'node:events';
+import { Args, Context, Resolver, Subscription } from '@nestjs/graphql';
+import { RateLimit, TokenCost } from 'nestjs-token-limiter';
+import { describe, expect, it } from 'vitest';
+import { fakeClock } from '../support/app.js';
+import { PATIENTLY } from './support/gate.js';
+import { codesOf, DRIVERS, startGraphql } from './support/graphql.js';
+
+const typeDefs = 'type Query { unused: Int } type Subscription { ticks(topic: String): Int }';
+const TICKS = 'subscription { ticks(topic: "ticks") }';
+const REFUSAL = { extensions: { code: 'RATE_LIMITED', retryAfterMs: 60_000 } };
+
+describe.each(DRIVERS)('a subscription on %s', (driver) => {
+  async function start(decorators: MethodDecorator[], { filter, graphql, ...setup }: any = {}) {
+    const emitter = new EventEmitter();
+    const state = { subscribed: 0 };
+    @Resolver()
+    class Ticks {
+      @Subscription('ticks', { filter, resolve: (payload) => [payload].flat()[0] })
+      async ticks(@Args('topic') topic: string, @Context('pubsub') pubsub: any) {
+        const stream = pubsub
+          ? await pubsub.subscribe(topic)
+          : on(emitter, topic, { close: ['end'] });
+        state.subscribed++;
+        return stream;
+      }
+    }
+    const method = Object.getOwnPropertyDescriptor(Ticks.prototype, 'ticks')!;
+    for (const apply of decorators) apply(Ticks.prototype, 'ticks', method);
+    const started = await startGraphql(driver, {
+      ...setup,
+      providers: [Ticks],
+      options: { clock: fakeClock().read, ...setup.options },
+      graphql: { typeDefs, ...graphql },
+    });
+    const publish = (payload: number) =>
+      driver === 'Apollo'
+        ? emitter.emit('ticks', payload)
+        : started.app
+            .getHttpAdapter()
+            .getInstance()
+            .graphql.pubsub.publish({ topic: 'ticks', payload });
+    const expectSubscribed = (count: number) =>
+      expect.poll(() => state.subscribed, PATIENTLY).toBe(count);
+    const expectLeft = (policy: string, count: number) =>
+      expect
+        .poll(async () => (await started.limiter.peek(policy)).remaining, PATIENTLY)
+        .toBe(count);
+    return { ...started, emitter, publish, expectSubscribed, expectLeft };
+  }
+
+  it('is charged once, and its events are free', async () => {
+    const { connect, publish, expectSubscribed, logs } = await start([
+      RateLimit({ limit: 1, window: '1m' }),
+    ]);
+    const connection = connect();
+    const first = connection.subscribe(TICKS);
+    await expectSubscribed(1);
+    const second = connection.subscribe(TICKS);
+    await expect.poll(() => second.errors, PATIENTLY).toMatchObject([REFUSAL]);
+    for (const tick of [1, 2, 3]) publish(tick);
+    await expect
+      .poll(() => first.data, PATIENTLY)
+      .toEqual([{ ticks: 1 }, { ticks: 2 }, { ticks: 3 }]);
+    expect([first.errors, second.data, logs.error]).toEqual([[], [], []]);
+  });
+
+  it('counts on always', async () => {
+    const { connect, expectSubscribed } = await start([], {
+      options: { always: { limit: 1, window: '1m' } },
+    });
+    connect().subscribe(TICKS);
+    await expectSubscribed(1);
+    const second = connect().subscribe(TICKS);
+    await expect.poll(() => second.errors, PATIENTLY).toMatchObject([REFUSAL]);
+  });
+
+  describe.each([
+    ['without a filter', undefined],
+    ['with a filter', () => true],
+  ])('%s', (_name, filter) => {
+    it.each(['stops', 'disconnects'])('holds a slot until its client %s', async (way) => {
+      const { connect, publish, expectSubscribed, expectLeft } = await start([RateLimit('slots')], {
+        filter,
+        options: { policies: { slots: { key: 'global', concurrency: 1 } } },
+      });
+      const connection = connect();
+      const first = connection.subscribe(TICKS);
+      await expectSubscribed(1);
+      publish(1);
+      await expect.poll(() => first.data, PATIENTLY).toEqual([{ ticks: 1 }]);
+      const second = connect().subscribe(TICKS);
+      await expect.poll(() => codesOf(second), PATIENTLY).toEqual(['RATE_LIMITED']);
+
+      await (way === 'stops' ? first.stop() : connection.close());
+      await expectLeft('slots', 1);
+      connect().subscribe(TICKS);
+      await expectSubscribed(2);
+    });
+  });
+
+  it('is charged an overrun that its last event reports', async () => {
+    const cost = TokenCost({ estimate: 10, actual: (item) => [item].flat()[0] });
+    const { connect, publish, expectSubscribed, expectLeft } = await start(
+      [RateLimit('tokens'), cost],
+      {
+        options: { policies: { tokens: { key: 'global', limit: 100, window: '1m' } } },
+      },
+    );
+    const ticks = connect().subscribe(TICKS);
+    await expectSubscribed(1);
+    await expectLeft('tokens', 90);
+    publish(30);
+    await expect.poll(() => ticks.data, PATIENTLY).toHaveLength(1);
+    ticks.stop();
+    await expectLeft('tokens', 70);
+  });
+
+  const ownContext = () => ({ req: { headers: { authorization: 'from the connection' } } });
+  it.each([
+    ['the module', { options: { trustProxy: 1 } }],
+    [
+      'the platform',
+      driver === 'Apollo'
+        ? { configure: (app: any) => app.set('trust proxy', 'loopback') }
+        : { fastify: { trustProxy: '127.0.0.1' } },
+    ],
+    ...(driver === 'Mercurius'
+      ? [
+          [
+            'the module, under a req of the app',
+            { options: { trustProxy: 1 }, graphql: { subscription: { context: ownContext } } },
+          ] as const,
+        ]
+      : []),
+  ])('is keyed by its handshake, through proxies trusted by %s', async (_name, setup) => {
+    const { connect, expectSubscribed } = await start(
+      [RateLimit({ limit: 1, window: '1m' })],
+      setup,
+    );
+    const from = (address: string) => connect({ 'x-forwarded-for': address }).subscribe(TICKS);
+    from('192.0.2.1');
+    from('192.0.2.2');
+    await expectSubscribed(2);
+    const third = from('198.51.100.9, 192.0.2.1');
+    await expect.poll(() => third.errors, PATIENTLY).toMatchObject([REFUSAL]);
+  });
+});
