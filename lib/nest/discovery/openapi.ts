@@ -2,10 +2,23 @@ import { RequestMethod } from '@nestjs/common';
 import type { Handler } from './handlers.js';
 import { metadataOf, NEST } from './nest-metadata.js';
 
-type Responses = Record<string, { description?: string; headers?: object } | undefined>;
+interface Response {
+  description?: string;
+  headers?: object;
+  status?: number;
+  type?: unknown;
+}
 
-/** Where @nestjs/swagger's compiler plugin leaves the responses that it infers. */
+type Responses = Record<string, Response | undefined>;
+
+/** What @nestjs/swagger's compiler plugin infers of a method, where SWC leaves that to run time. */
+interface Inferred extends Response {
+  responses?: Response[];
+}
+
 const PLUGIN_METADATA = '_OPENAPI_METADATA_FACTORY';
+
+type Compiled = Function & { [PLUGIN_METADATA]?: () => Record<string, Inferred | undefined> };
 
 const RETRY_HEADERS = {
   'Retry-After': 'Seconds to wait. Absent when waiting cannot help.',
@@ -26,6 +39,12 @@ const BODY_SCHEMA = {
   },
 };
 
+/** It is JSON whatever else the route produces. */
+const REFUSAL = {
+  description: 'A rate limit refused the request.',
+  content: { 'application/json': { schema: BODY_SCHEMA } },
+};
+
 /** What the app itself declared. Metadata outlives an app, and the next may have other limits. */
 const declared = new WeakMap<Function, Responses | undefined>();
 
@@ -39,47 +58,59 @@ export function documentLimits(handler: Handler, descriptions: Record<string, st
   const { callback } = handler;
   if (!declared.has(callback)) declared.set(callback, metadataOf(NEST.apiResponses, callback));
   const own = declared.get(callback);
-  // Swagger assumes a success only for a route that declares no response at all.
-  const isPost = metadataOf(NEST.httpMethod, callback) === RequestMethod.POST;
-  const assumed = own
-    ? undefined
-    : String(metadataOf<number>(NEST.httpCode, callback) ?? (isPost ? 201 : 200));
-  const responses: Responses = assumed ? { [assumed]: { description: '' } } : { ...own };
+  const responses = lazily(() =>
+    withLimits(own ?? assumedResponses(handler), handler, descriptions),
+  );
+  Reflect.defineMetadata(NEST.apiResponses, responses, callback);
+}
 
-  for (const [status, response] of Object.entries(responses)) {
-    if (!status.startsWith('2')) continue;
-    responses[status] = {
-      ...response,
-      headers: { ...headersOf(descriptions), ...response?.headers },
-    };
+function withLimits(
+  own: Responses,
+  { type }: Handler,
+  descriptions: Record<string, string>,
+): Responses {
+  const adding = (response: Response | undefined, headers: Record<string, string>): Response => ({
+    ...response,
+    headers: { ...headersOf(headers), ...response?.headers },
+  });
+  const responses = { ...own };
+  for (const status of Object.keys(own)) {
+    if (status.startsWith('2')) responses[status] = adding(own[status], descriptions);
   }
-  const refusal = {
-    description: 'A rate limit refused the request.',
-    headers: headersOf({ ...RETRY_HEADERS, ...descriptions }),
-    schema: BODY_SCHEMA,
-  };
-  responses[429] ??= refusal;
-  Reflect.defineMetadata(
-    NEST.apiResponses,
-    yieldingToPlugin(responses, assumed, handler),
-    callback,
+  const refusal = own[429] ?? metadataOf<Responses>(NEST.apiResponses, type)?.[429] ?? REFUSAL;
+  return { ...responses, 429: adding(refusal, { ...RETRY_HEADERS, ...descriptions }) };
+}
+
+/** What Swagger shows for a route that declares no response, and would drop once it has a 429. */
+function assumedResponses({ type, method, callback }: Handler): Responses {
+  const isPost = metadataOf(NEST.httpMethod, callback) === RequestMethod.POST;
+  const usual = metadataOf<number>(NEST.httpCode, callback) ?? (isPost ? 201 : 200);
+  const { status = usual, type: body, responses = [] } = inferredOf(type, method) ?? {};
+  return Object.fromEntries(
+    [{ status, type: body }, ...responses].map(({ status, type, description = '' }: Response) => [
+      status,
+      { description, type: [type].flat()[0], isArray: Array.isArray(type) },
+    ]),
   );
 }
 
-/** The plugin's metadata may be loaded after start-up, and is dropped if a success is declared. */
-function yieldingToPlugin(
-  responses: Responses,
-  assumed: string | undefined,
-  { type, method }: Handler,
-): Responses {
-  const inferred = (): unknown =>
-    (type as { [PLUGIN_METADATA]?: () => Record<string, unknown> })[PLUGIN_METADATA]?.()[method];
-  const isHidden = (status: string | symbol): boolean =>
-    status === assumed && inferred() !== undefined;
-  return new Proxy(responses, {
-    ownKeys: (target) => Object.keys(target).filter((status) => !isHidden(status)),
-    get: (target, status) => (isHidden(status) ? undefined : Reflect.get(target, status)),
-  });
+function inferredOf(type: Compiled | null, method: string): Inferred | undefined {
+  if (!type?.prototype) return undefined;
+  if (Object.hasOwn(type.prototype, method)) return type[PLUGIN_METADATA]?.()[method];
+  return inferredOf(Object.getPrototypeOf(type) as Compiled | null, method);
+}
+
+/** An app loads the plugin's metadata after start-up, so nothing is worked out until Swagger reads. */
+function lazily(make: () => Responses): Responses {
+  return new Proxy<Responses>(
+    {},
+    {
+      ownKeys: () => Object.keys(make()),
+      get: (_target, status) => Reflect.get(make(), status),
+      getOwnPropertyDescriptor: (_target, status) =>
+        Reflect.getOwnPropertyDescriptor(make(), status),
+    },
+  );
 }
 
 function headersOf(descriptions: Record<string, string>): object {
