@@ -18,7 +18,8 @@ const report = (error: unknown): void => logFault('A subscriber to events$', err
  */
 export class ContainedObservable<T> extends Observable<T> {
   constructor(source: Observable<T>) {
-    super((subscriber) => source.subscribe(subscriber));
+    // A teardown's fault is thrown back up the pipe, at whoever emitted.
+    super((subscriber) => source.subscribe(contained(subscriber)));
   }
 
   override pipe(...operators: OperatorFunction<never, unknown>[]): never {
@@ -40,11 +41,15 @@ export class ContainedObservable<T> extends Observable<T> {
             error: onError ?? undefined,
             complete: onComplete ?? undefined,
           };
-    const contain = (task: () => unknown): void => void attempt(() => adopt(task()), report);
-    return super.subscribe({
-      next: (value) => contain(() => observer.next?.(value)),
-      error: (error) => contain(() => (observer.error ? observer.error(error) : report(error))),
-      complete: () => contain(() => observer.complete?.()),
-    });
+    return super.subscribe(contained(observer));
   }
+}
+
+function contained<T>(observer: Partial<Observer<T>>): Observer<T> {
+  const contain = (task: () => unknown): void => void attempt(() => adopt(task()), report);
+  return {
+    next: (value) => contain(() => observer.next?.(value)),
+    error: (error) => contain(() => (observer.error ? observer.error(error) : report(error))),
+    complete: () => contain(() => observer.complete?.()),
+  };
 }

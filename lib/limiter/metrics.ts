@@ -18,18 +18,18 @@ interface Histogram {
   record(value: number, attributes?: Attributes): void;
 }
 
-type GaugeCallback = (result: { observe(value: number, attributes?: Attributes): void }) => void;
+type Observer = (result: { observe(value: number, attributes?: Attributes): void }) => void;
 
-interface ObservableGauge {
-  addCallback(callback: GaugeCallback): void;
-  removeCallback(callback: GaugeCallback): void;
+interface ObservableUpDownCounter {
+  addCallback(callback: Observer): void;
+  removeCallback(callback: Observer): void;
 }
 
 /** What is used of an OpenTelemetry `Meter`, so that no app needs its package to type-check. */
 export interface MetricsMeter {
   createCounter(name: string, options?: InstrumentOptions): Counter;
   createHistogram(name: string, options?: InstrumentOptions): Histogram;
-  createObservableGauge(name: string, options?: InstrumentOptions): ObservableGauge;
+  createObservableUpDownCounter(name: string, options?: InstrumentOptions): ObservableUpDownCounter;
 }
 
 const LATENCY_BOUNDS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
@@ -40,21 +40,21 @@ export class Metrics {
   private readonly charged: Counter;
   private readonly refunded: Counter;
   private readonly latency: Histogram;
-  private readonly storeUp: ObservableGauge;
+  private readonly storeStatus: ObservableUpDownCounter;
   private readonly storeAttributes: Attributes;
   private nodesDown = 0;
 
   constructor(meter: MetricsMeter, storeKind: string) {
-    this.storeAttributes = { 'rate_limit.store': storeKind };
+    this.storeAttributes = { 'rate_limit.store.type': storeKind };
     this.decisions = meter.createCounter('rate_limit.decisions', {
       description: 'Requests judged, once for each limit.',
       unit: '{decision}',
     });
-    this.charged = meter.createCounter('rate_limit.tokens.charged', {
+    this.charged = meter.createCounter('rate_limit.charged_tokens', {
       description: 'Amounts charged, in the unit of each limit.',
       unit: '{token}',
     });
-    this.refunded = meter.createCounter('rate_limit.tokens.refunded', {
+    this.refunded = meter.createCounter('rate_limit.refunded_tokens', {
       description: 'Amounts given back, in the unit of each limit.',
       unit: '{token}',
     });
@@ -63,11 +63,11 @@ export class Metrics {
       unit: 's',
       advice: { explicitBucketBoundaries: LATENCY_BOUNDS_S },
     });
-    this.storeUp = meter.createObservableGauge('rate_limit.store.up', {
-      description: '1 while the store is up, and 0 while any node of it is down.',
+    this.storeStatus = meter.createObservableUpDownCounter('rate_limit.store.status', {
+      description: '1 for the state that the store is in. It is down while any of its nodes is.',
       unit: '1',
     });
-    this.storeUp.addCallback(this.observeStore);
+    this.storeStatus.addCallback(this.observeStore);
   }
 
   decided({ claims, verdicts }: Ruling): void {
@@ -87,7 +87,7 @@ export class Metrics {
     claims.forEach((claim, index) => {
       const { amount } = verdicts[index];
       if (amount === 0 || claim.budget.holdsSlots) return;
-      counter.add(amount, { ...attributesOf(claim), 'rate_limit.unit': claim.rule.unit });
+      counter.add(amount, { ...attributesOf(claim), 'rate_limit.limit.unit': claim.rule.unit });
     });
   }
 
@@ -100,13 +100,18 @@ export class Metrics {
   }
 
   close(): void {
-    this.storeUp.removeCallback(this.observeStore);
+    this.storeStatus.removeCallback(this.observeStore);
   }
 
-  private readonly observeStore: GaugeCallback = (result) =>
-    result.observe(this.nodesDown === 0 ? 1 : 0, this.storeAttributes);
+  private readonly observeStore: Observer = (result) => {
+    const current = this.nodesDown === 0 ? 'up' : 'down';
+    for (const state of ['up', 'down']) {
+      const attributes = { ...this.storeAttributes, 'rate_limit.store.state': state };
+      result.observe(state === current ? 1 : 0, attributes);
+    }
+  };
 }
 
 function attributesOf({ rule }: RuleClaim): Attributes {
-  return { 'rate_limit.policy': rule.scope.label, 'rate_limit.limit': rule.name };
+  return { 'rate_limit.policy.name': rule.scope.label, 'rate_limit.limit.name': rule.name };
 }
