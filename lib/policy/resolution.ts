@@ -27,6 +27,12 @@ export function isAlwaysLate(rule: Rule, hasCost: boolean): boolean {
   );
 }
 
+export interface Fault {
+  error: unknown;
+  /** Whether it concerns no limit that is enforced. */
+  isDryRun: boolean;
+}
+
 export interface ResolutionOptions {
   /** Whether the handler has a `@TokenCost`. */
   readonly hasCost?: boolean;
@@ -45,7 +51,7 @@ export class Resolution {
   /** The limits whose `skip` has to be asked again after the guards. */
   undecided: Rule[] | undefined;
   /** What a function threw. The other limits are still resolved, so the attempt can be counted. */
-  fault: { error: unknown } | undefined;
+  fault: Fault | undefined;
 
   private readonly isEarly: boolean;
 
@@ -61,10 +67,15 @@ export class Resolution {
       const item = items[index];
       const step = attempt(
         () => (item instanceof CompiledPolicy ? this.addPolicy(item) : this.addRule(item)),
-        (error) => void (this.fault ??= { error }),
+        (error) => this.noteFault(item, error),
       );
       if (step) return step.then(() => this.add(items, index + 1));
     }
+  }
+
+  private noteFault(item: Resolvable, error: unknown): void {
+    const isDryRun = item instanceof CompiledPolicy ? item.scope.dryRun : item.dryRun;
+    if (!this.fault || this.fault.isDryRun) this.fault = { error, isDryRun };
   }
 
   private addPolicy(policy: CompiledPolicy): MaybePromise<void> {

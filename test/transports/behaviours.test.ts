@@ -182,7 +182,7 @@ for (const carrier of CARRIERS) {
 
     const consuming: Setup = {
       options: { policies: { inner: perMinute(1) } },
-      work: async (_job, { limiter }) => void (await limiter.consume('inner')),
+      work: (_job, { limiter }) => limiter.consume('inner').then(() => 0),
     };
 
     it('sends a refusal that the service throws in an undecorated handler', async () => {

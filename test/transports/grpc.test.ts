@@ -47,7 +47,7 @@ const STYLES = {
       @RateLimit('limit')
       upload(call: any, respond: (error: unknown, reply?: unknown) => void) {
         let [used, isSound] = [0, true];
-        call.on('data', ({ tokens }: any) => void (tokens ? used++ : (isSound = false)));
+        call.on('data', ({ tokens }: any) => (tokens ? used++ : (isSound = false)));
         call.on('end', () => (isSound ? respond(null, { used }) : respond(failure)));
       }
 
@@ -71,7 +71,7 @@ describe.each(HOSTINGS)('on gRPC, %s', (hosting) => {
     /** Starts a call, and keeps what comes back. */
     const open = (method: string, metadata = new Metadata()) => {
       const replies: number[] = [];
-      const keep = (reply: any) => void (reply && replies.push(reply.used));
+      const keep = (reply: any) => reply && replies.push(reply.used);
       const { client } = started;
       const call =
         method === 'Upload'

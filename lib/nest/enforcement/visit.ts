@@ -1,5 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { adopt, andThen, type MaybePromise } from '../../core/maybe-promise.js';
+import { adopt, andThen, attempt, type MaybePromise } from '../../core/maybe-promise.js';
 import type { Reservation } from '../../limiter/reservation.js';
 import { EarlyRequest, LATER } from '../../policy/early-request.js';
 import type { RateLimitRequest } from '../../policy/request.js';
@@ -9,6 +9,7 @@ import type { RuleClaim } from '../../policy/rule-claim.js';
 import { checkRules, type Plan } from '../discovery/plan.js';
 import type { Runtime } from '../runtime.js';
 import { Bill } from './bill.js';
+import { raise } from './fault.js';
 
 /** One request on its way past its limits: which of them apply before the app's guards, and after. */
 export class Visit {
@@ -81,7 +82,7 @@ export class Visit {
       this.checkChosen(claims);
       const charged = this.bill.charge(claims, this.hasLateWork());
       // A request with a bad key still counts on its other limits, so it cannot be sent freely.
-      return fault ? andThen(charged, () => Promise.reject(fault.error)) : charged;
+      return fault ? andThen(charged, () => raise(fault, this.plan)) : charged;
     });
   }
 
@@ -91,12 +92,24 @@ export class Visit {
     const resolution = new Resolution(request, plan);
     return andThen(resolution.add(late), () => {
       const { claims, fault } = resolution;
-      if (fault) throw fault.error;
+      if (fault) raise(fault, plan);
       this.checkChosen(claims);
-      const isCosted = claims.some(({ rule }) => rule.takesCost);
-      const costed = isCosted ? plan.cost?.apply(claims, request) : undefined;
-      return andThen(costed, () => this.bill.charge(claims, false));
+      return andThen(this.priced(claims, request), (priced) => this.bill.charge(priced, false));
     });
+  }
+
+  /** The claims with their costs, less the dry runs that have no sound one. */
+  private priced(claims: RuleClaim[], request: RateLimitRequest): MaybePromise<RuleClaim[]> {
+    const { cost } = this.plan;
+    if (!cost || !claims.some(({ rule }) => rule.takesCost)) return claims;
+    return attempt(
+      () => andThen(cost.apply(claims, request), () => claims),
+      (error) => {
+        const isDryRun = claims.every(({ rule, dryRun }) => dryRun || !rule.takesCost);
+        raise({ error, isDryRun }, this.plan);
+        return claims.filter(({ rule }) => !rule.takesCost);
+      },
+    );
   }
 
   /** Asks the `skip` functions that could not answer early, and refunds the limits that they lift. */

@@ -16,7 +16,8 @@ export class Fallback {
   /** Stands in for a store that is down. */
   answer(operation: Operation, claims: readonly Claim[], cause: Error): Verdict[] {
     const decides = operation === 'charge' || operation === 'peek';
-    if (decides && !this.denies) return this.runLocally(operation, claims);
+    const denies = this.denies && !claims.every(({ dryRun }) => dryRun);
+    if (decides && !denies) return this.runLocally(operation, claims);
     if (decides || operation === 'reset' || operation === 'block') {
       throw new StoreUnavailableException(cause);
     }
