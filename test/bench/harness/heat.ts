@@ -1,0 +1,51 @@
+import { underLoad } from './load.js';
+import { type Contender, contendersOf, type Group, idOf, type Row, type Sample } from './row.js';
+import { Runner } from './runner.js';
+
+/** The samples of each contender, by its id, in the order of the rounds. */
+export type Results = Map<string, Sample[]>;
+
+/** Neighbouring rows that share a contender are measured together. */
+export function heatsOf(rows: Row[]): Row[][] {
+  const heats: Row[][] = [];
+  for (const row of rows) {
+    const running = heats.at(-1)?.flatMap(contendersOf).map(idOf) ?? [];
+    if (!contendersOf(row).some((contender) => running.includes(idOf(contender)))) heats.push([]);
+    heats.at(-1)!.push(row);
+  }
+  return heats;
+}
+
+/** Starts a process for each contender, and lets them take turns, one at a time. */
+export async function runHeat(
+  contenders: Contender[],
+  { warmUps, rounds }: Group,
+  isProfiled: boolean,
+): Promise<Results> {
+  const distinct = new Map(contenders.map((contender) => [idOf(contender), contender]));
+  const runners = [...distinct.values()].map((contender) => new Runner(contender, isProfiled));
+  try {
+    const entrants = await Promise.all(
+      runners.map(async (runner) => {
+        await runner.ready;
+        const turns =
+          runner.contender.method === 'serving'
+            ? await underLoad(runner)
+            : { round: () => runner.ask(), finish: undefined };
+        return { id: idOf(runner.contender), samples: [] as Sample[], ...turns };
+      }),
+    );
+    for (let round = -warmUps; round < rounds; round++) {
+      for (const entrant of entrants) {
+        const sample = await entrant.round();
+        if (round >= 0) entrant.samples.push(sample);
+      }
+      // Nobody always goes first.
+      entrants.push(...entrants.splice(0, 1));
+    }
+    for (const entrant of entrants) await entrant.finish?.();
+    return new Map(entrants.map(({ id, samples }) => [id, samples]));
+  } finally {
+    await Promise.all(runners.map((runner) => runner.stop()));
+  }
+}

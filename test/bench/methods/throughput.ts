@@ -1,0 +1,75 @@
+import { equal } from 'node:assert/strict';
+import type { Round } from '../harness/row.js';
+import { type KeyKind, KEYS } from '../keys.js';
+import { admitEach, type LimiterSetup, openSubject } from '../limiters/subject.js';
+
+export interface Traffic {
+  keys: number;
+  kind?: KeyKind;
+  /** How many calls are in flight at once. */
+  callers?: number;
+  refusing?: boolean;
+  windowMs?: number;
+}
+
+const ROUND_MS = 100;
+
+/** A prime, so that keys are not called in the order in which they lie in memory. */
+const STRIDE = 7919;
+
+/** A window that will not end, nor a bucket refill, during a run. Peers' timers take no longer. */
+const SPENT = { limit: 1, windowMs: 24 * 86_400_000 };
+
+/** The time for each call, with every answer checked. */
+export async function start(setup: LimiterSetup & Traffic): Promise<Round> {
+  const { keys: count, kind = 'ipv4', callers = 1, refusing, windowMs = 60_000, store } = setup;
+  const subject = await openSubject(setup, refusing ? SPENT : { limit: 1e9, windowMs });
+  // The timed calls get equal strings, not the ones that were stored, as a request's calls would.
+  await admitEach(subject, count, KEYS[kind]);
+  const keys = Array.from({ length: count }, (_, index) => KEYS[kind]((index * STRIDE) % count));
+  // In memory, reading the time would cost as much as a call.
+  const batch = store === undefined && callers === 1 ? 1000 : 1;
+  let next = 0;
+
+  function allowBatch(allow: (key: string) => boolean) {
+    let admitted = 0;
+    let at = next;
+    for (let left = batch; left > 0; left--) {
+      if (allow(keys[at])) admitted++;
+      if (++at === count) at = 0;
+    }
+    next = at;
+    return admitted;
+  }
+
+  async function callUntil(deadline: number, tally: { calls: number; admitted: number }) {
+    do {
+      tally.calls += batch;
+      if ('allow' in subject) {
+        tally.admitted += allowBatch(subject.allow);
+        continue;
+      }
+      for (let left = batch; left > 0; left--) {
+        if (++next === count) next = 0;
+        let outcome;
+        try {
+          outcome = await subject.call(keys[next]);
+        } catch (rejection) {
+          outcome = rejection;
+        }
+        if (subject.isAdmitted(outcome)) tally.admitted++;
+      }
+    } while (performance.now() < deadline);
+  }
+
+  return async () => {
+    const tally = { calls: 0, admitted: 0 };
+    const began = performance.now();
+    await Promise.all(Array.from({ length: callers }, () => callUntil(began + ROUND_MS, tally)));
+    // What a limiter put off until the next turn of the event loop is its work too.
+    await new Promise(setImmediate);
+    const value = (performance.now() - began) / tally.calls;
+    equal(tally.admitted, refusing ? 0 : tally.calls, 'It admitted the wrong number of calls');
+    return { value };
+  };
+}

@@ -1,0 +1,71 @@
+import { contender, type Group, type Row } from '../harness/row.js';
+import { ALGORITHMS, called, LABELS } from './contenders.js';
+
+const keys = 1000;
+
+const allow: Group = {
+  title: '`allow`',
+  note: 'Calls a second over 1,000 IPv4 addresses, all admitted. Every limiter reads its own clock.',
+  warmUps: 3,
+  rounds: 11,
+  rows: ALGORITHMS.flatMap((algorithm) => {
+    const beside = (peer: 'express-rate-limit' | 'limiter', ratio: number): Row => ({
+      name: `allow/${algorithm}/${peer}`,
+      unit: 'rate',
+      ours: called('core', { keys, algorithm }),
+      peers: [called(peer, { keys })],
+      goal: { ratio },
+    });
+    return algorithm === 'sliding-window'
+      ? [beside('express-rate-limit', 1.5)]
+      : [beside('express-rate-limit', 2), beside('limiter', 1)];
+  }),
+};
+
+const service: Group = {
+  title: '`LimiterService.tryConsume`',
+  note:
+    'Awaited calls a second in memory, over 1,000 keys. rate-limiter-flexible has no key prefix, ' +
+    'and its refusals are taken in the faster of two ways.',
+  warmUps: 3,
+  rounds: 11,
+  rows: [
+    ...ALGORITHMS.map((algorithm): Row => ({
+      name: `service/admit/${algorithm}`,
+      unit: 'rate',
+      ours: called('service', { keys, algorithm }),
+      peers: [called('flexible', { keys })],
+      goal: { ratio: algorithm === 'sliding-window' ? 1.5 : 2 },
+    })),
+    ...ALGORITHMS.map((algorithm): Row => ({
+      name: `service/refuse/${algorithm}`,
+      unit: 'rate',
+      ours: called('service', { keys, algorithm, refusing: true }),
+      peers: [
+        called('flexible', { keys, refusing: true }, '`try`'),
+        called('flexible', { keys, refusing: true, catches: true }, '`.catch`'),
+      ],
+      goal: { ratio: 5 },
+    })),
+  ],
+};
+
+const bytes: Group = {
+  title: 'Bytes per key',
+  note:
+    'Heap and `ArrayBuffer` memory at 500,000 IPv4 addresses with one charge each, their strings ' +
+    'included, beside the smallest of three peers.',
+  warmUps: 0,
+  rounds: 2,
+  rows: ALGORITHMS.map((algorithm) => ({
+    name: `bytes/${algorithm}`,
+    unit: 'bytes',
+    ours: contender('ours', 'bytes', { limiter: 'core', algorithm }),
+    peers: (['express-rate-limit', 'limiter', 'flexible'] as const).map((limiter) =>
+      contender(LABELS[limiter], 'bytes', { limiter }),
+    ),
+    goal: { atMost: algorithm === 'sliding-window' ? 180 : 90 },
+  })),
+};
+
+export const inProcess = [allow, service, bytes];

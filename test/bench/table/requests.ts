@@ -1,0 +1,49 @@
+import type { Group, Row } from '../harness/row.js';
+import { addedTime, bareApp, FASTIFY } from './contenders.js';
+
+const http: Group = {
+  title: 'Time added to an HTTP request',
+  note:
+    "The server's CPU time for a request, less that of the same app with no limiter in the same " +
+    'round. For refusals too the baseline is that app answering 200. 2,000 callers come through a ' +
+    'trusted proxy on 16 connections, and both limiters send their default headers. `bare` is the ' +
+    'baseline itself. `noise` is what a second bare app seems to add, which would ideally be 0.',
+  warmUps: 8,
+  rounds: 25,
+  rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 600 }].flatMap((app): Row[] => {
+    const name = `http/${app.variant}`;
+    const bare = bareApp(app);
+    const twin = { ...bare, setup: { ...bare.setup, isTwin: true } };
+    return [
+      { ...addedTime(`${name}/admitted`, app, 'admitted'), goal: { ratio: 0.4 } },
+      { ...addedTime(`${name}/refused`, app, 'refused'), goal: { ratio: 0.4 } },
+      { name: `${name}/bare`, unit: 'time', ours: bare },
+      { name: `${name}/noise`, unit: 'time', ours: twin, baseline: bare },
+    ];
+  }),
+};
+
+const TRANSPORTS = [
+  { transport: 'graphql', variant: 'apollo', requests: 250 },
+  { transport: 'graphql', variant: 'mercurius', requests: 500 },
+  { transport: 'websocket', variant: 'socket.io', requests: 1000 },
+  { transport: 'websocket', variant: 'ws', requests: 1000 },
+  { transport: 'microservice', variant: 'tcp', requests: 1000 },
+  { transport: 'microservice', variant: 'redis', requests: 1000 },
+  { transport: 'microservice', variant: 'grpc', requests: 250 },
+] as const;
+
+const transports: Group = {
+  title: 'Time added on the other transports',
+  note:
+    'Admitted requests, measured as for HTTP. @nestjs/throttler has the smallest subclass that ' +
+    'works, and sets no headers. Messages are keyed by a field of their payload.',
+  warmUps: 4,
+  rounds: 11,
+  rows: TRANSPORTS.map((app) => ({
+    ...addedTime(`transports/${app.transport}/${app.variant}`, app, 'admitted'),
+    needs: app.variant === 'redis' ? 'redis' : undefined,
+  })),
+};
+
+export const requests = [http, transports];

@@ -1,0 +1,56 @@
+import { Agent, request } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import type { DynamicModule, INestApplication } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { HOST } from './transport.js';
+
+/** Callers are told apart by `X-Forwarded-For`, as behind a proxy. */
+async function adapterFor(platform: string) {
+  if (platform === 'fastify') {
+    const { FastifyAdapter } = await import('@nestjs/platform-fastify');
+    return new FastifyAdapter({ trustProxy: HOST });
+  }
+  const { ExpressAdapter } = await import('@nestjs/platform-express');
+  const adapter = new ExpressAdapter();
+  adapter.set('trust proxy', HOST);
+  return adapter;
+}
+
+export async function listen(
+  module: DynamicModule,
+  platform: string,
+  configure?: (app: INestApplication) => unknown,
+) {
+  const app = await NestFactory.create(module, await adapterFor(platform), {
+    logger: false,
+    abortOnError: false,
+  });
+  configure?.(app);
+  const server = app.getHttpServer();
+  // Connections stay open while the other contenders have their turns.
+  server.keepAliveTimeout = 0;
+  await app.listen(0, HOST);
+  return (server.address() as AddressInfo).port;
+}
+
+/** One kept-alive connection, which sends a GET, or a POST if there is a body. */
+export function httpConnection(port: number, path: string, body?: string) {
+  const options = {
+    host: HOST,
+    port,
+    path,
+    method: body ? 'POST' : 'GET',
+    agent: new Agent({ keepAlive: true, maxSockets: 1 }),
+  };
+  const type = body ? { 'content-type': 'application/json' } : {};
+  return (caller: string) =>
+    new Promise<{ status?: number; text: string }>((resolve, reject) => {
+      request({ ...options, headers: { 'x-forwarded-for': caller, ...type } }, (response) => {
+        let text = '';
+        response.on('data', (chunk) => (text += chunk));
+        response.on('end', () => resolve({ status: response.statusCode, text }));
+      })
+        .on('error', reject)
+        .end(body);
+    });
+}
