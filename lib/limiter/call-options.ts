@@ -1,5 +1,5 @@
 import { invalid, show } from '../core/bounds.js';
-import { readFields } from '../core/loose-input.js';
+import { readDuration, readFields } from '../core/loose-input.js';
 import type { Cost } from '../policy/cost.js';
 import type { Duration } from '../policy/limit.js';
 
@@ -34,40 +34,64 @@ export interface SelectOptions {
   only?: readonly string[];
 }
 
-export const CONSUME_FIELDS = ['cost', 'maxWait', 'signal'];
-export const PEEK_FIELDS = ['cost'];
-export const SELECT_FIELDS = ['only'];
+export type Verb = 'consume' | 'reserve' | 'peek';
 
-const NO_OPTIONS: Record<string, unknown> = {};
+/** The options of a call, checked as far as they can be without its limits. */
+export interface Call {
+  readonly cost: unknown;
+  readonly maxWaitMs: number;
+  readonly signal: AbortSignal | undefined;
+}
 
-export function readOptions(options: unknown, known: readonly string[]): Record<string, unknown> {
-  if (options === undefined) return NO_OPTIONS;
-  const fields = readFields(options, known, 'The options');
-  if (fields.signal !== undefined && !(fields.signal instanceof AbortSignal)) {
-    throw invalid('signal', 'an AbortSignal', fields.signal);
+export const NO_OPTIONS: Call = { cost: undefined, maxWaitMs: 0, signal: undefined };
+
+const CONSUME_FIELDS = ['cost', 'maxWait', 'signal'];
+const PEEK_FIELDS = ['cost'];
+const SELECT_FIELDS = ['only'];
+const ALL_FIELDS = [...CONSUME_FIELDS, ...SELECT_FIELDS];
+
+/** Throws the reason of a signal that is aborted already. */
+export function readCall(verb: Verb, options: unknown): Call {
+  const known = verb === 'peek' ? PEEK_FIELDS : CONSUME_FIELDS;
+  const { cost, maxWait, signal } = readFields(options, known, 'The options');
+  if (signal !== undefined && !(signal instanceof AbortSignal)) {
+    throw invalid('signal', 'an AbortSignal', signal);
   }
-  return fields;
+  signal?.throwIfAborted();
+  return {
+    cost,
+    maxWaitMs: maxWait === undefined ? 0 : readDuration(maxWait, 'maxWait', 0),
+    signal,
+  };
+}
+
+export function readOnly(options: unknown = {}): unknown[] | undefined {
+  const { only } = readFields(options, SELECT_FIELDS, 'The options');
+  if (only === undefined || Array.isArray(only)) return only;
+  throw invalid('only', "a list of limits' names", only);
 }
 
 /** Whether what stands in the caller's place is really the options, with the caller left out. */
-export function isOptions(caller: unknown, known: readonly string[]): boolean {
-  if (typeof caller !== 'object' || caller === null) return false;
-  const fields = Object.keys(caller);
-  return fields.length > 0 && fields.every((field) => known.includes(field));
+export function isOptions(caller: object): boolean {
+  let hasField = false;
+  for (const field in caller) {
+    if (!ALL_FIELDS.includes(field)) return false;
+    hasField = true;
+  }
+  return hasField;
 }
 
 /** The items whose limits `only` names. */
 export function select<T>(
   items: readonly T[],
   nameOf: (item: T) => string,
-  only: unknown,
+  only: unknown[] | undefined,
   place: string,
 ): readonly T[] {
   if (only === undefined) return items;
-  if (!Array.isArray(only)) throw invalid('only', "a list of limits' names", only);
   const names = items.map(nameOf);
   for (const name of only) {
-    if (names.includes(name)) continue;
+    if (names.includes(name as string)) continue;
     throw new TypeError(
       `${place} has no limit ${show(name)}. It has ${names.map(show).join(', ')}`,
     );

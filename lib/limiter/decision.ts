@@ -105,27 +105,29 @@ export function decisionOf(ruling: Ruling): Decision {
     limits,
     degraded,
   };
-  if (hasDryRefusal) {
-    enforcedRefusals.set(refusal, namesOfRefusals(limits.filter((_, at) => !claims[at].dryRun)));
-  }
+  if (hasDryRefusal)
+    enforcedRefusals.set(refusal, violatedBy(decisionOf(narrow(ruling, isEnforced))));
   return refusal;
 }
 
 /** The names of the limits that refused a request. */
 export function violatedBy(decision: Decision): string[] {
-  return enforcedRefusals.get(decision) ?? namesOfRefusals(decision.limits);
+  return (
+    enforcedRefusals.get(decision) ??
+    decision.limits.filter(({ allowed }) => !allowed).map(({ name }) => name)
+  );
 }
 
 const UNLIMITED = { limit: Infinity, remaining: Infinity, resetMs: 0 };
 
-function namesOfRefusals(limits: LimitStatus[]): string[] {
-  return limits.filter(({ allowed }) => !allowed).map(({ name }) => name);
+export function isEnforced({ dryRun }: RuleClaim): boolean {
+  return !dryRun;
 }
 
 /** The part of a ruling whose claims pass a test. */
 export function narrow(ruling: Ruling, isKept: (claim: RuleClaim) => boolean): Ruling {
+  if (ruling.claims.every(isKept)) return ruling;
   const { claims, verdicts } = ruling;
-  if (claims.every(isKept)) return ruling;
   return {
     claims: claims.filter(isKept),
     verdicts: verdicts.filter((_, index) => isKept(claims[index])),

@@ -17,17 +17,23 @@ export class Engine {
     if (claims.length === 0) return [];
     const answer = this.store.run(operation, claims);
     const frees = operation === 'refund' || operation === 'reset';
-    const { metrics } = this.reporter;
-    if (!frees && !metrics) return answer;
-    return andThen(answer, (verdicts) => {
-      metrics?.moved(frees ? 'refunded' : 'charged', claims, verdicts);
-      if (frees) this.waitingRoom.wake(claims);
-      return verdicts;
-    });
+    return frees || this.reporter.metrics ? this.afterwards(answer, claims, frees) : answer;
   }
 
   close(): void {
     this.store.close();
     this.reporter.close();
+  }
+
+  private afterwards(
+    answer: MaybePromise<Verdict[]>,
+    claims: readonly RuleClaim[],
+    frees: boolean,
+  ): MaybePromise<Verdict[]> {
+    return andThen(answer, (verdicts) => {
+      this.reporter.metrics?.moved(frees ? 'refunded' : 'charged', claims, verdicts);
+      if (frees) this.waitingRoom.wake(claims);
+      return verdicts;
+    });
   }
 }

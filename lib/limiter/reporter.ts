@@ -31,7 +31,10 @@ export class Reporter implements StoreObserver {
   /** @param asker The request, or where to get it from if an event needs it. */
   decided(ruling: Ruling, asker?: { request(): RateLimitRequest }): void {
     this.metrics?.decided(ruling);
-    if (!this.events.observed) return;
+    if (this.events.observed) this.announceRefusal(ruling, asker);
+  }
+
+  private announceRefusal(ruling: Ruling, asker?: { request(): RateLimitRequest }): void {
     const refusals = ruling.claims.filter((_, index) => ruling.verdicts[index].retryAfterMs > 0);
     if (refusals.length === 0) return;
     const { rule, key, dryRun } = refusals.find((claim) => !claim.dryRun) ?? refusals[0];

@@ -1,3 +1,4 @@
+import { PolicyDesk } from '../limiter/policy-desk.js';
 import { PolicyLimiter } from '../limiter/policy-limiter.js';
 import type { Policy } from '../policy/limit.js';
 import type { Runtime } from './runtime.js';
@@ -21,6 +22,7 @@ export class LimiterFactory {
    * await limiter.consume();
    */
   create(name: string, policy: Policy): PolicyLimiter {
-    return new PolicyLimiter(this.#runtime.policies.compileNamed(name, policy), this.#runtime);
+    const compiled = this.#runtime.policies.compileNamed(name, policy);
+    return new PolicyLimiter(new PolicyDesk(compiled, this.#runtime));
   }
 }

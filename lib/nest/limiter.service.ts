@@ -7,6 +7,7 @@ import type {
 } from '../limiter/call-options.js';
 import type { Decision } from '../limiter/decision.js';
 import type { RateLimitEvent } from '../limiter/events.js';
+import { PolicyDesk } from '../limiter/policy-desk.js';
 import { PolicyLimiter } from '../limiter/policy-limiter.js';
 import type { Reservation } from '../limiter/reservation.js';
 import type { Duration } from '../policy/limit.js';
@@ -29,7 +30,7 @@ export class LimiterService {
     this.events$ = runtime.engine.reporter.events$;
     this.#policies = runtime.policies;
     for (const [name, policy] of runtime.policies.named) {
-      this.#limiters.set(name, new PolicyLimiter(policy, runtime));
+      this.#limiters.set(name, new PolicyLimiter(new PolicyDesk(policy, runtime)));
     }
   }
 

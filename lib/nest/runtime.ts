@@ -1,7 +1,7 @@
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { Engine } from '../limiter/engine.js';
 import { Metrics } from '../limiter/metrics.js';
-import type { LimiterContext } from '../limiter/policy-limiter.js';
+import type { LimiterContext } from '../limiter/policy-desk.js';
 import { Reporter } from '../limiter/reporter.js';
 import type { FromRequest } from '../policy/request.js';
 import { AddressKeys } from '../transports/address/address-key.js';

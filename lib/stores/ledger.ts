@@ -27,7 +27,15 @@ export function perform(
   now: number,
 ): Verdict[] {
   if (operation === 'charge') return charge(accounts, claims, now);
-  const step = STEPS[operation];
+  return stepThrough(STEPS[operation], accounts, claims, now);
+}
+
+function stepThrough(
+  step: Step,
+  accounts: Accounts,
+  claims: readonly Claim[],
+  now: number,
+): Verdict[] {
   return claims.map((claim) => {
     const account = accounts.open(claim);
     return step(account, claim, now + (account.skewMs ?? 0));

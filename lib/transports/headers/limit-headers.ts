@@ -1,5 +1,5 @@
 import { unquoteFlag, readChoice } from '../../core/loose-input.js';
-import { narrow, type Ruling } from '../../limiter/decision.js';
+import { isEnforced, narrow, type Ruling } from '../../limiter/decision.js';
 import type { SetHeader } from '../transport.js';
 import type { HeaderStyle, HeaderWriter } from './header-style.js';
 import { legacy } from './legacy.js';
@@ -26,7 +26,7 @@ export class LimitHeaders {
 
   /** Dry runs are left out, since a client that saw one would slow down for it. */
   write(whole: Ruling, hasCost: boolean, response: unknown, set: SetHeader): void {
-    const ruling = narrow(whole, ({ dryRun }) => !dryRun);
+    const ruling = narrow(whole, isEnforced);
     if (ruling.claims.length === 0) return;
     for (const writer of this.writers) writer.write(ruling, hasCost, response, set);
   }
