@@ -60,14 +60,15 @@ async function runGroup(group: Group, servers: Servers) {
   const { profile } = flags;
   console.log(`\n### ${group.title}\n\n${group.note} Rounds: ${group.rounds}.\n`);
   if (profile === undefined) console.log(tableHead);
-  const skipped = new Set<string>();
+  const began = performance.now();
+  const gaps = new Set<string>();
   for (const rows of heatsOf(group.rows)) {
     const contenders = rows
       .flatMap(contendersOf)
       .filter(({ label }) => label.includes(profile ?? ''));
     const lack = await servers.start(rows[0].needs);
     if (lack) {
-      skipped.add(`\n**Skipped** ${rows.map(({ name }) => name).join(', ')}: ${lack}.`);
+      gaps.add(`\n**Skipped** ${rows.map(({ name }) => name).join(', ')}: ${lack}.`);
       continue;
     }
     try {
@@ -75,10 +76,11 @@ async function runGroup(group: Group, servers: Servers) {
       if (profile === undefined) for (const row of rows) console.log(rowLine(row, results));
     } catch (error) {
       process.exitCode = 1;
-      skipped.add(`\n**Failed** ${rows.map(({ name }) => name).join(', ')}: ${String(error)}`);
+      gaps.add(`\n**Failed** ${rows.map(({ name }) => name).join(', ')}: ${String(error)}`);
     }
   }
-  skipped.forEach((line) => console.log(line));
+  gaps.forEach((line) => console.log(line));
+  console.error(`\n(${Math.round((performance.now() - began) / 1000)} s)`);
 }
 
 if (flags.rounds !== undefined && !/^[1-9]\d*$/.test(flags.rounds)) {

@@ -34,7 +34,8 @@ function summarise(contender: Contender, { metric = 'value', baseline }: Row, re
   return { label: contender.label, median: quantile(sorted, 0.5), spread };
 }
 
-const digits = (value: number, count = 3) => String(Number(value.toPrecision(count)));
+const digits = (value: number) =>
+  value.toFixed(Math.abs(value) < 10 ? 2 : Math.abs(value) < 100 ? 1 : 0);
 
 /** Times are measured in milliseconds. Each scale is its size and its name, largest first. */
 const SCALES: Record<Row['unit'], [number, string][]> = {
@@ -55,11 +56,10 @@ function show(unit: Row['unit'], { median, spread }: { median: number; spread?: 
   const value = unit === 'rate' ? 1000 / median : median;
   const scales = SCALES[unit];
   const [size, name] = scales.find(([least]) => Math.abs(value) >= least) ?? scales[0];
-  if (spread === undefined) return `${digits(value / size)} ${name}`;
+  const figure = digits(value / size);
+  if (!spread) return `${figure} ${name}`;
   const margin = unit === 'rate' ? (value * spread) / median : spread;
-  return `${digits(value / size)} ± ${Number(digits(margin / size, 2))
-    .toFixed(2)
-    .replace(/\.?0+$/, '')} ${name}`;
+  return `${figure} ± ${(margin / size).toFixed(figure.split('.')[1]?.length)} ${name}`;
 }
 
 function judge({ goal, unit }: Row, ours: number, ratio: number): [string, string] {

@@ -16,8 +16,7 @@ export class Runner {
   ) {
     const execArgv = ['--expose-gc'];
     if (isProfiled) {
-      const words = [contender.method, ...JSON.stringify(contender.setup).matchAll(/:"?([\w-]+)/g)];
-      const name = words.map((word) => (typeof word === 'string' ? word : word[1])).join('_');
+      const name = [contender.method, ...Object.values(contender.setup)].join('_');
       execArgv.push(
         '--cpu-prof',
         `--cpu-prof-dir=${PROFILES}`,

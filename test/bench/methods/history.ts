@@ -5,6 +5,7 @@ import { isAdmitted, startService } from '../limiters/start-service.js';
 import type { StoreName } from '../limiters/subject.js';
 
 const ROUND_MS = 100;
+const LEAST_TURNS = 3000;
 const WINDOW_MS = 86_400_000;
 const COST = 10;
 const SETTLED_COST = 4;
@@ -43,7 +44,8 @@ export async function start({
     return service.reserve('api', 'key', { cost: COST });
   }
 
-  for (; turn < pairs; turn++) {
+  // A short history gets many turns too, or only the long one would have warmed its code up.
+  for (; turn < Math.max(pairs, LEAST_TURNS); turn++) {
     ok(isAdmitted(await admit()));
     const slot = turn % open;
     // Sent together, they take one round trip.

@@ -54,18 +54,20 @@ const bytes: Group = {
   title: 'Bytes per key',
   note:
     'Heap and `ArrayBuffer` memory at 500,000 IPv4 addresses with one charge each, their strings ' +
-    'included, beside the smallest of three peers.',
+    'included, beside the smallest of three peers. `core` is `createLimiter`, and `service` the memory store.',
   warmUps: 0,
   rounds: 2,
-  rows: ALGORITHMS.map((algorithm) => ({
-    name: `bytes/${algorithm}`,
-    unit: 'bytes',
-    ours: contender('ours', 'bytes', { limiter: 'core', algorithm }),
-    peers: (['express-rate-limit', 'limiter', 'flexible'] as const).map((limiter) =>
-      contender(LABELS[limiter], 'bytes', { limiter }),
-    ),
-    goal: { atMost: algorithm === 'sliding-window' ? 180 : 90 },
-  })),
+  rows: (['core', 'service'] as const).flatMap((limiter) =>
+    ALGORITHMS.map((algorithm): Row => ({
+      name: `bytes/${limiter}/${algorithm}`,
+      unit: 'bytes',
+      ours: contender('ours', 'bytes', { limiter, algorithm }),
+      peers: (['express-rate-limit', 'limiter', 'flexible'] as const).map((peer) =>
+        contender(LABELS[peer], 'bytes', { limiter: peer }),
+      ),
+      goal: { atMost: algorithm === 'sliding-window' ? 180 : 90 },
+    })),
+  ),
 };
 
 export const inProcess = [allow, service, bytes];
