@@ -62,15 +62,22 @@ function show(unit: Row['unit'], { median, spread }: { median: number; spread?: 
   return `${figure} ± ${(margin / size).toFixed(figure.split('.')[1]?.length)} ${name}`;
 }
 
-function judge({ goal, unit }: Row, ours: number, ratio: number): [string, string] {
+type Summary = ReturnType<typeof summarise>;
+
+/** The goal, and whether it was met. */
+function judge({ goal, unit }: Row, ours: Summary, peer: Summary | undefined): [string, string] {
   if (!goal) return ['', ''];
-  const result = (isMet: boolean) => (isMet ? 'met' : '**missed**');
+  const against = (bound: number, margin: number) =>
+    (ours.median <= bound ? 'met' : '**missed**') +
+    (Math.abs(ours.median - bound) < ours.spread + margin ? ', within the spread' : '');
   if ('atMost' in goal)
-    return [`≤ ${show(unit, { median: goal.atMost })}`, result(ours <= goal.atMost)];
-  if (Number.isNaN(ratio)) return [`≤ ${goal.ratio}x`, 'too noisy'];
-  return unit === 'rate'
-    ? [`≥ ${goal.ratio}x`, result(ratio >= goal.ratio)]
-    : [`≤ ${goal.ratio}x`, result(ratio <= goal.ratio)];
+    return [`≤ ${show(unit, { median: goal.atMost })}`, against(goal.atMost, 0)];
+  const { median, spread } = peer!;
+  const share = unit === 'rate' ? 1 / goal.ratio : goal.ratio;
+  return [
+    `${unit === 'rate' ? '≥' : '≤'} ${goal.ratio}x`,
+    median > 0 ? against(median * share, spread * share) : 'too noisy',
+  ];
 }
 
 export function rowLine(row: Row, results: Results): string {
@@ -88,7 +95,7 @@ export function rowLine(row: Row, results: Results): string {
     best?.label ?? '',
     best ? show(unit, best) : '',
     Number.isNaN(ratio) ? '' : `${ratio.toFixed(2)}x`,
-    ...judge(row, ours.median, ratio),
+    ...judge(row, ours, best),
   );
 }
 

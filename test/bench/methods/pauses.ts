@@ -1,5 +1,5 @@
 import { ok } from 'node:assert/strict';
-import { createHook } from 'node:async_hooks';
+import { createHook, executionAsyncResource } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Algorithm, createLimiter, type Limiter } from 'nestjs-token-limiter/core';
 import type { Round } from '../harness/row.js';
@@ -11,6 +11,9 @@ const MAX_KEYS = 1_000_000;
 const KEYS_PAST_THE_BOUND = 600_000;
 const LIMIT = 5;
 const WINDOW_MS = 60_000;
+
+/** Long enough for a sweep to begin and end, since reading the memory forces a collection. */
+const SWEEP_WAIT_MS = 4000;
 
 function addKeys(limiter: Limiter, from: number, to: number) {
   const log = new PauseLog();
@@ -24,27 +27,24 @@ function addKeys(limiter: Limiter, from: number, to: number) {
   return log.close();
 }
 
-/** Keys are freed from timers, so this times every callback until a sweep has come and gone. */
-async function watchSweep() {
+/** Keys are freed from timers, so this times every timer until the memory has been given back. */
+async function watchSweep(bytesWhenFreed: number) {
   const log = new PauseLog();
-  let began = 0;
-  let callbacks = 0;
+  let timer = { id: -1, began: 0 };
   const hook = createHook({
-    before: () => void (began = performance.now()),
-    after() {
-      callbacks++;
-      if (began > 0) log.add(began, performance.now());
+    before(id) {
+      if (executionAsyncResource().constructor.name === 'Timeout')
+        timer = { id, began: performance.now() };
     },
-  });
-  const isBusy = async () => {
-    callbacks = 0;
-    await sleep(200);
-    return callbacks > 8;
-  };
-  hook.enable();
-  const deadline = performance.now() + 15_000;
-  while (!(await isBusy())) ok(performance.now() < deadline, 'No sweep began');
-  while (await isBusy());
+    after(id) {
+      if (id === timer.id) log.add(timer.began, performance.now());
+    },
+  }).enable();
+  const deadline = performance.now() + WINDOW_MS;
+  do {
+    ok(performance.now() < deadline, 'Idle keys were not freed');
+    await sleep(SWEEP_WAIT_MS);
+  } while ((await memoryInUse()) > bytesWhenFreed);
   hook.disable();
   return log.close();
 }
@@ -66,8 +66,8 @@ export function start({ algorithm }: { algorithm: Algorithm }): Round {
 
     // At this time every key is idle.
     limiter.allow('late', 3 * WINDOW_MS, LIMIT);
-    const freeing = await watchSweep();
-    ok((await memoryInUse()) - empty < (full - empty) / 10, 'Idle keys were not freed');
+    const freeing = await watchSweep(empty + (full - empty) / 20);
+    ok(freeing.own > 0, 'The sweep was not seen');
     ok(!limiter.allow('late', 3 * WINDOW_MS), 'A key in use was freed');
     return {
       growing: growing.own,

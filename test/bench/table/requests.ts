@@ -8,7 +8,7 @@ const http: Group = {
     'round. For refusals too the baseline is that app answering 200. 2,000 callers come through a ' +
     'trusted proxy on 16 connections, and both limiters send their default headers. `bare` is the ' +
     'baseline itself. `noise` is what a second bare app seems to add, which would ideally be 0.',
-  warmUps: 8,
+  warmUps: 12,
   rounds: 25,
   rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 600 }].flatMap((app): Row[] => {
     const name = `http/${app.variant}`;
