@@ -3,7 +3,7 @@ import { RateLimit, type RateLimitEvent, RedisStore, TokenCost } from 'nestjs-to
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startApp, startService, statuses } from '../support/app.js';
 import { gate, PATIENTLY } from '../transports/support/gate.js';
-import { connectedRedis, hasRedis } from './redis.js';
+import { connectedRedis, hasRedis } from '../transports/support/redis.js';
 
 const perMinute = (name: string, limit: number, more = {}) =>
   ({ name, limit, window: '1m', ...more }) as const;

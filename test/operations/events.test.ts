@@ -9,7 +9,7 @@ import { filter, finalize, firstValueFrom, map, mergeMap, take, tap } from 'rxjs
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startApp, startService, statuses } from '../support/app.js';
 import { PATIENTLY } from '../transports/support/gate.js';
-import { connectedRedis, hasRedis } from './redis.js';
+import { connectedRedis, hasRedis } from '../transports/support/redis.js';
 
 const policies = { plan: { limit: 1, window: '1m' } } as const;
 

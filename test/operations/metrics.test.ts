@@ -4,7 +4,7 @@ import { RateLimit, RedisStore, TokenCost } from 'nestjs-token-limiter';
 import { expect, it, onTestFinished } from 'vitest';
 import { startApp, startService, statuses } from '../support/app.js';
 import { PATIENTLY } from '../transports/support/gate.js';
-import { connectedRedis, hasRedis } from './redis.js';
+import { connectedRedis, hasRedis } from '../transports/support/redis.js';
 
 class OnDemandReader extends MetricReader {
   protected async onForceFlush() {}

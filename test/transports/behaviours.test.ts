@@ -15,12 +15,14 @@ import {
   RateLimit,
   RateLimitException,
   type RateLimitOptions,
+  RedisStore,
   type Reservation,
   Reserved,
   TokenCost,
 } from 'nestjs-token-limiter';
 import { describe, expect, it } from 'vitest';
 import { fakeClock } from '../support/app.js';
+import { connectedRedis, hasRedis } from './support/redis.js';
 import { NEST_MAJOR } from './support/version.js';
 import { CARRIERS, type Job, sendException } from './support/carriers.js';
 import { gate, PATIENTLY } from './support/gate.js';
@@ -178,6 +180,18 @@ for (const carrier of CARRIERS) {
       expect(await first).toEqual(OK);
       expect(await call({ tokens: 1 })).toEqual(FAILED);
       expect(await call({})).toEqual(OK);
+    });
+
+    it.skipIf(!hasRedis)('works on a shared store, and says when that is down', async () => {
+      const { server, client } = await connectedRedis();
+      const { call } = await start({
+        onMethod: [RateLimit(perMinute(1))],
+        options: { store: new RedisStore(client), onStoreError: 'deny' },
+      });
+      expect([await call({}), await call({})]).toEqual([OK, waitFor(60_000)]);
+      await server.kill();
+      await expect.poll(() => client.status, PATIENTLY).not.toBe('ready');
+      expect(await call({})).toEqual({ code: 'SERVICE_UNAVAILABLE' });
     });
 
     const consuming: Setup = {

@@ -285,6 +285,22 @@ describe.each(DRIVERS)('on %s', (driver) => {
       expect((await limiter.peek('tokens')).remaining).toBe(94);
     });
 
+    it("sends the service's refusal when filters run on fields", async () => {
+      @Resolver('Book')
+      class Books {
+        constructor(@Inject(LimiterService) private readonly limiter: LimiterService) {}
+
+        @Query('books') books() {
+          return BOOKS;
+        }
+        @ResolveField('summary') async summary() {
+          return (await this.limiter.consume('tokens', undefined, { cost: 50 })).remaining;
+        }
+      }
+      const { query } = await start([Books], { policies }, { fieldResolverEnhancers: ['filters'] });
+      expect(codesOf(await query(SUMMARIES))).toEqual([REFUSED]);
+    });
+
     it('stops start-up without guards on fields', async () => {
       await expect(start([books(RateLimit(perMinute(2)))])).rejects.toThrow(
         /Books\.summary would never run.*fieldResolverEnhancers: \['guards'\]/,

@@ -63,6 +63,24 @@ describe.each(LIBRARIES)('on %s', (library) => {
     ]);
   });
 
+  it("finds a user on the upgrade request, and by the module's user option", async () => {
+    @WebSocketGateway()
+    class Pings {
+      handleConnection(client: any, request = client.request) {
+        request.user = { id: request.headers.authorization };
+        client.account = { id: 'the same' };
+      }
+
+      @SubscribeMessage('ask') @RateLimit(perMinute(1, { key: 'user' })) ask() {
+        return PONG;
+      }
+    }
+    const eventsUnder = async (options: AppSetup['options']) =>
+      (await start(Pings, { options })).eventsFor('authorization', ['ann', 'bob']);
+    expect(await eventsUnder({})).toEqual(['pong', 'pong']);
+    expect(await eventsUnder({ user: (socket) => socket.account })).toEqual(['pong', 'exception']);
+  });
+
   it('names the refused message, and leaves the socket open', async () => {
     const { connect } = await start(pinging(perMinute(1)));
     const { ask } = await connect();

@@ -11,16 +11,18 @@ const TICKS = 'subscription { ticks(topic: "ticks") }';
 const REFUSAL = { extensions: { code: 'RATE_LIMITED', retryAfterMs: 60_000 } };
 
 describe.each(DRIVERS)('a subscription on %s', (driver) => {
-  async function start(decorators: MethodDecorator[], { filter, graphql, ...setup }: any = {}) {
+  async function start(
+    decorators: MethodDecorator[],
+    { filter, source, graphql, ...setup }: any = {},
+  ) {
     const emitter = new EventEmitter();
     const state = { subscribed: 0 };
     @Resolver()
     class Ticks {
       @Subscription('ticks', { filter, resolve: (payload) => [payload].flat()[0] })
       async ticks(@Args('topic') topic: string, @Context('pubsub') pubsub: any) {
-        const stream = pubsub
-          ? await pubsub.subscribe(topic)
-          : on(emitter, topic, { close: ['end'] });
+        if (source) return source();
+        const stream = pubsub ? await pubsub.subscribe(topic) : on(emitter, topic);
         state.subscribed++;
         return stream;
       }
@@ -46,7 +48,7 @@ describe.each(DRIVERS)('a subscription on %s', (driver) => {
       expect
         .poll(async () => (await started.limiter.peek(policy)).remaining, PATIENTLY)
         .toBe(count);
-    return { ...started, emitter, publish, expectSubscribed, expectLeft };
+    return { ...started, publish, expectSubscribed, expectLeft };
   }
 
   it('is charged once, and its events are free', async () => {
@@ -63,6 +65,25 @@ describe.each(DRIVERS)('a subscription on %s', (driver) => {
       .poll(() => first.data, PATIENTLY)
       .toEqual([{ ticks: 1 }, { ticks: 2 }, { ticks: 3 }]);
     expect([first.errors, second.data, logs.error]).toEqual([[], [], []]);
+  });
+
+  it('is keyed by the user that onConnect finds', async () => {
+    const userOf = (request: any) => ({ user: { id: request.headers.authorization } });
+    const onConnect = ({ extra }: any) => Boolean(Object.assign(extra, userOf(extra.request)));
+    const graphql =
+      driver === 'Apollo'
+        ? { subscriptions: { 'graphql-ws': { onConnect } } }
+        : { subscription: { context: (_socket: unknown, request: unknown) => userOf(request) } };
+    const { connect, expectSubscribed } = await start(
+      [RateLimit({ key: 'user', limit: 1, window: '1m' })],
+      { graphql },
+    );
+    const as = (authorization: string) => connect({ authorization }).subscribe(TICKS);
+    as('ann');
+    as('bob');
+    await expectSubscribed(2);
+    const third = as('ann');
+    await expect.poll(() => third.errors, PATIENTLY).toMatchObject([REFUSAL]);
   });
 
   it('counts on always', async () => {
@@ -97,6 +118,28 @@ describe.each(DRIVERS)('a subscription on %s', (driver) => {
       connect().subscribe(TICKS);
       await expectSubscribed(2);
     });
+  });
+
+  it('is refunded, and frees its slot, when the server ends it', async () => {
+    async function* twoTicks() {
+      yield* [1, 2];
+    }
+    const cost = TokenCost({ estimate: 10, actual: (tick) => tick });
+    const { connect, expectLeft } = await start([RateLimit('tokens', 'slots'), cost], {
+      source: twoTicks,
+      options: {
+        policies: {
+          tokens: { key: 'global', limit: 100, window: '1m' },
+          slots: { key: 'global', concurrency: 1 },
+        },
+      },
+    });
+    const ticks = connect().subscribe(TICKS);
+    await expect
+      .poll(() => ticks, PATIENTLY)
+      .toMatchObject({ data: [{ ticks: 1 }, { ticks: 2 }], isComplete: true });
+    await expectLeft('tokens', 98);
+    await expectLeft('slots', 1);
   });
 
   it('is charged an overrun that its last event reports', async () => {

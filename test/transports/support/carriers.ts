@@ -42,6 +42,8 @@ export interface Carrier {
 }
 
 const MINE = { code: 'MINE' };
+/** What other transports put in the place of these statuses. */
+const CODES: Record<number, string> = { 400: 'BAD_REQUEST', 503: 'SERVICE_UNAVAILABLE' };
 const errorOf = ({ code, retryAfterMs }: any): Answer => ({ code, retryAfterMs });
 
 const http = PLATFORMS.map((platform): Carrier => ({
@@ -55,7 +57,7 @@ const http = PLATFORMS.map((platform): Carrier => ({
     const started = await startApp({ ...setup, platform, controllers: [type] });
     const call = async (job: Job) => {
       const { status, body } = await started.post('/', { body: job });
-      return status === 201 ? body : errorOf(status === 400 ? { code: 'BAD_REQUEST' } : body);
+      return status === 201 ? body : errorOf({ code: CODES[status], ...body });
     };
     return { ...started, call };
   },

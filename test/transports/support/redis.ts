@@ -1,6 +1,6 @@
 import { Redis } from 'ioredis';
 import { onTestFinished } from 'vitest';
-import { isInstalled, startRedis } from '../support/servers/index.mjs';
+import { isInstalled, startRedis } from '../../support/servers/index.mjs';
 
 export const hasRedis = isInstalled('redis-server');
 
