@@ -1,5 +1,5 @@
 import { Controller, Get, Post } from '@nestjs/common';
-import { RateLimit, type RateLimitEvent, RedisStore, TokenCost } from 'nestjs-token-limiter';
+import { RateLimit, type RateLimitEvent, TokenCost } from 'nestjs-token-limiter';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startApp, startService, statuses } from '../support/app.js';
 import { gate, PATIENTLY } from '../transports/support/gate.js';
@@ -105,12 +105,12 @@ describe("the module's dry run", () => {
   it.skipIf(!hasRedis)(
     "admits while the store is down, even with onStoreError: 'deny'",
     async () => {
-      const { server, client } = await connectedRedis();
+      const redis = await connectedRedis();
       const { get } = await startApp({
         controllers: [route(perMinute('own', 2))],
-        options: { dryRun: true, onStoreError: 'deny', store: new RedisStore(client) },
+        options: { dryRun: true, onStoreError: 'deny', ...redis.options },
       });
-      await server.kill();
+      await redis.fail();
       expect(await statuses(2, () => get('/'))).toEqual([200, 200]);
     },
   );

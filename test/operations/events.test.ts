@@ -1,10 +1,5 @@
 import { Controller, Get } from '@nestjs/common';
-import {
-  type LimiterService,
-  RateLimit,
-  type RateLimitEvent,
-  RedisStore,
-} from 'nestjs-token-limiter';
+import { type LimiterService, RateLimit, type RateLimitEvent } from 'nestjs-token-limiter';
 import { filter, finalize, firstValueFrom, map, mergeMap, take, tap } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startApp, startService, statuses } from '../support/app.js';
@@ -66,12 +61,12 @@ it('works with firstValueFrom, and completes when the app closes', async () => {
 });
 
 it.skipIf(!hasRedis)('tells once of an outage, and once of its end', async () => {
-  const { server, client } = await connectedRedis();
-  const { limiter } = await startService({ policies, store: new RedisStore(client) });
+  const redis = await connectedRedis();
+  const { limiter } = await startService({ policies, ...redis.options });
   const events = record(limiter);
-  await server.kill();
+  await redis.fail();
   for (const key of ['ann', 'bob']) await limiter.tryConsume('plan', key);
-  await server.start();
+  await redis.recover();
   await expect
     .poll(() => events, PATIENTLY)
     .toEqual([

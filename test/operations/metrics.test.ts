@@ -1,6 +1,6 @@
 import { Controller, Get } from '@nestjs/common';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
-import { RateLimit, RedisStore, TokenCost } from 'nestjs-token-limiter';
+import { RateLimit, TokenCost } from 'nestjs-token-limiter';
 import { expect, it, onTestFinished } from 'vitest';
 import { startApp, startService, statuses } from '../support/app.js';
 import { PATIENTLY } from '../transports/support/gate.js';
@@ -108,10 +108,10 @@ it("follows OpenTelemetry's conventions, and holds nothing of a caller", async (
 });
 
 it.skipIf(!hasRedis)("records a shared store's latency and state", async () => {
-  const { server, client } = await connectedRedis();
+  const redis = await connectedRedis();
   const { meter, read } = telemetry();
   const policies = { plan: perMinute('one', 9) };
-  const { limiter } = await startService({ meter, policies, store: new RedisStore(client) });
+  const { limiter } = await startService({ meter, policies, ...redis.options });
   const state = () => read('store.status', 'store.type', 'store.state');
 
   const startedAt = performance.now();
@@ -123,10 +123,10 @@ it.skipIf(!hasRedis)("records a shared store's latency and state", async () => {
   expect(latency.sum).toBeLessThanOrEqual(elapsedS);
   expect(await state()).toEqual({ 'redis up': 1, 'redis down': 0 });
 
-  await server.kill();
+  await redis.fail();
   await limiter.consume('plan', 'ann');
   expect(await state()).toEqual({ 'redis up': 0, 'redis down': 1 });
   expect(await read('decisions', 'degraded')).toEqual({ false: 1, true: 1 });
-  await server.start();
+  await redis.recover();
   await expect.poll(state, PATIENTLY).toEqual({ 'redis up': 1, 'redis down': 0 });
 });

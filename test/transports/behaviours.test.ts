@@ -15,7 +15,6 @@ import {
   RateLimit,
   RateLimitException,
   type RateLimitOptions,
-  RedisStore,
   type Reservation,
   Reserved,
   TokenCost,
@@ -183,14 +182,13 @@ for (const carrier of CARRIERS) {
     });
 
     it.skipIf(!hasRedis)('works on a shared store, and says when that is down', async () => {
-      const { server, client } = await connectedRedis();
+      const redis = await connectedRedis();
       const { call } = await start({
         onMethod: [RateLimit(perMinute(1))],
-        options: { store: new RedisStore(client), onStoreError: 'deny' },
+        options: { ...redis.options, onStoreError: 'deny' },
       });
       expect([await call({}), await call({})]).toEqual([OK, waitFor(60_000)]);
-      await server.kill();
-      await expect.poll(() => client.status, PATIENTLY).not.toBe('ready');
+      await redis.fail();
       expect(await call({})).toEqual({ code: 'SERVICE_UNAVAILABLE' });
     });
 

@@ -1,15 +1,22 @@
 import { Redis } from 'ioredis';
+import { RedisStore } from 'nestjs-token-limiter';
 import { onTestFinished } from 'vitest';
 import { isInstalled, startRedis } from '../../support/servers/index.mjs';
 
 export const hasRedis = isInstalled('redis-server');
 
-/** A server for one test, and a client that is ready. */
+/** A server for one test, and the module's options to use it. */
 export async function connectedRedis() {
   const server = await startRedis();
   onTestFinished(() => server.stop());
   const client = new Redis(server.url, { lazyConnect: true }).on('error', () => {});
   onTestFinished(() => client.disconnect());
   await client.connect();
-  return { server, client };
+  return {
+    // So long that a loaded machine is not taken for an outage.
+    options: { store: new RedisStore(client), storeTimeout: '10s' } as const,
+    /** Makes each of the store's calls fail at once. */
+    fail: () => server.command('ACL', 'SETUSER', 'default', '-@scripting'),
+    recover: () => server.command('ACL', 'SETUSER', 'default', '+@scripting'),
+  };
 }
