@@ -16,7 +16,7 @@ export interface PostgresPool {
 
 /** Options of {@link PostgresStore}. */
 export interface PostgresStoreOptions {
-  /** `name` or `schema.name`, used exactly as written. Defaults to `'rate_limits'`. */
+  /** `name` or `schema.name`, whose case is kept. Defaults to `'rate_limits'`. */
   table?: string;
 }
 

@@ -48,7 +48,6 @@ export class Statements {
 
   /** `IF NOT EXISTS` alone fails when two processes run it at once. */
   createTable(): string {
-    const index = quoteName(`${this.path[this.path.length - 1].slice(0, 40)}_${this.lockSeed}`);
     return `
       SELECT pg_advisory_xact_lock(${this.lockSeed});
       CREATE TABLE IF NOT EXISTS ${this.table} (
@@ -58,7 +57,7 @@ export class Statements {
         data text NOT NULL,
         PRIMARY KEY (key, page)
       ) WITH (fillfactor = 70);
-      CREATE INDEX IF NOT EXISTS ${index} ON ${this.table} (expires_at)
+      CREATE INDEX IF NOT EXISTS rate_limit_expiry_${this.lockSeed} ON ${this.table} (expires_at)
         WHERE expires_at IS NOT NULL`;
   }
 
