@@ -15,6 +15,8 @@ const IDLE_TIMEOUTS = 4;
 /** Runs each batch as one transaction of two round trips: lock and read, then write and commit. */
 export class PostgresDriver implements Driver {
   readonly maxBatchClaims = 32;
+  /** Transactions on one key take turns, so only larger ones keep up with a flood on it. */
+  readonly maxWaitingBatchClaims = 1024;
   /** Leaves most of a default pool of 10 to the app. */
   readonly maxBatchesInFlight = 4;
 
@@ -51,6 +53,10 @@ export class PostgresDriver implements Driver {
     } finally {
       for (const name of names) if (lastBatches.get(name) === batch) lastBatches.delete(name);
     }
+  }
+
+  obstacles(): string[] {
+    return this.pool.waitingCount > 0 ? ['every connection of the pool is in use'] : [];
   }
 
   close(): void {

@@ -16,6 +16,7 @@ interface PoolClient {
 
 /** What is used of a `pg` pool. */
 export interface Pool {
+  readonly waitingCount: number;
   connect(): Promise<PoolClient>;
   query(sql: string): Promise<QueryResult>;
   on(event: 'error', listener: (error: Error) => void): unknown;

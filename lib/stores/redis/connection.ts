@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { invalid } from '../../core/bounds.js';
-import { type ErrorEmitter, surviveErrorEvents } from '../shared/error-events.js';
+import { type ErrorEmitter, lastErrorOf, surviveErrorEvents } from '../shared/error-events.js';
 import { SCRIPT } from './script.js';
 
 const SCRIPT_SHA = hash('sha1', SCRIPT);
@@ -30,6 +30,7 @@ export interface Connection {
   readonly isCluster: boolean;
   /** Whether a command would leave now. One that waits in a client's queue runs at any time. */
   isReady(): boolean;
+  lastError(): string | undefined;
   /** The address of the master that the client believes holds a slot. */
   ownerOf(slot: number): string | undefined;
   /** Runs the script by its hash, or by its source when the server does not know it. */
@@ -55,6 +56,7 @@ function overIoredis(client: IoClient): Connection {
     isCluster: client.isCluster === true,
     // A client made with `lazyConnect` waits for its first command.
     isReady: () => client.status === 'ready' || client.status === 'wait',
+    lastError: () => lastErrorOf(client),
     ownerOf: (slot) => client.slots?.[slot]?.[0],
     runScript: (bySource, keys, input) =>
       bySource
@@ -67,6 +69,7 @@ function overNodeRedis(client: NodeClient): Connection {
   return {
     isCluster: 'slots' in client,
     isReady: () => client.isReady ?? client.isOpen,
+    lastError: () => lastErrorOf(client),
     ownerOf: (slot) => client.slots?.[slot]?.master.address,
     runScript: (bySource, keys, input) =>
       bySource

@@ -19,6 +19,7 @@ const RETRY_PAUSE_MS = 10;
  */
 export class RedisDriver implements Driver {
   readonly maxBatchClaims = 32;
+  readonly maxWaitingBatchClaims = this.maxBatchClaims;
   readonly maxBatchesInFlight: number;
 
   private readonly sender = randomBytes(9).toString('base64url');
@@ -57,13 +58,19 @@ export class RedisDriver implements Driver {
           await sleep(RETRY_PAUSE_MS, undefined, { ref: false });
           continue;
         }
-        const deadline = Math.ceil(performance.now() + this.clockOffset) + patienceMs;
+        const sentAt = performance.now();
+        const deadline = Math.ceil(sentAt + this.clockOffset) + patienceMs;
         const request = encode(calls, { serial, deadline, patienceMs, now: delivery.now });
         const keys = this.keysOf(lane, request.names, request.pagedNames);
         try {
           const reply = decode(calls, await connection.runScript(bySource, keys, request.input));
           this.clockOffset = reply.serverTime - performance.now();
           if (reply.verdicts) return reply.verdicts;
+          // Once its lane may have expired, nothing tells whether an earlier run was carried out.
+          const isOld = performance.now() - sentAt >= patienceMs;
+          if (isOld && reply.serverTime >= deadline + patienceMs) {
+            throw new Error('a batch reached the server too late to be tried again');
+          }
         } catch (error) {
           const { message } = error as Error;
           if (message.startsWith('NOSCRIPT') && !bySource) bySource = true;
@@ -77,6 +84,12 @@ export class RedisDriver implements Driver {
     } finally {
       this.freeLanes.push(lane);
     }
+  }
+
+  obstacles(): string[] {
+    const { connection } = this;
+    if (connection.isReady()) return [];
+    return ['the client is not connected', connection.lastError() ?? []].flat();
   }
 
   close(): void {}

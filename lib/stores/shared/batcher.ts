@@ -13,16 +13,22 @@ class Batch implements Delivery {
   readonly waiters: Waiter[] = [];
   readonly openedAt = performance.now();
   claimCount = 0;
+  /** Its keys, counted only once it has outgrown a usual batch. */
+  names: Set<string> | undefined;
   isAbandoned = false;
   onAbandon: (() => void) | undefined;
 
   constructor(
+    readonly partition: string,
     readonly now: number | undefined,
+    readonly wakingTime: number,
     readonly heard: () => void,
   ) {}
 }
 
 export interface BatcherHooks {
+  /** The time that a batch's patience is measured in. */
+  wakingTime(): number;
   heard(this: void): void;
   failed(error: Error, call: Call): void;
   answered: StoreObserver['answered'];
@@ -30,7 +36,7 @@ export interface BatcherHooks {
 
 /** Sends the calls of one turn of the event loop to one node together, in the order they came. */
 export class Batcher {
-  /** By partition, the batch that still takes calls. */
+  /** By partition, the batch that still takes calls. It does so in the queue too. */
   private readonly filling = new Map<string, Batch>();
   private readonly queued = new Set<Batch>();
   private readonly inFlight = new Set<Batch>();
@@ -51,35 +57,40 @@ export class Batcher {
   add(partition: string, call: Call, waiter: Waiter): void {
     const now = this.clock?.();
     let batch = this.filling.get(partition);
-    if (batch && batch.now !== now) this.dispatch(partition, batch);
+    if (batch && batch.now !== now) this.dispatch(batch);
     if (!batch || batch.now !== now) {
-      this.filling.set(partition, (batch = new Batch(now, this.hooks.heard)));
+      batch = new Batch(partition, now, this.hooks.wakingTime(), this.hooks.heard);
+      this.filling.set(partition, batch);
     }
     batch.calls.push(call);
     batch.waiters.push(waiter);
     batch.claimCount += call.claims.length;
     // A full batch leaves at once, so the server works on it while the next one fills.
-    if (batch.claimCount >= this.driver.maxBatchClaims) this.dispatch(partition, batch);
+    if (this.isFull(batch, call)) this.dispatch(batch);
     else if (!this.isFlushDue) {
       this.isFlushDue = true;
       setImmediate(this.flush);
     }
   }
 
-  /** Gives up on every batch that was opened up to `time`. One not sent yet never will be. */
-  abandonUpTo(time: number, error: Error): void {
+  /**
+   * Gives up on every batch that was opened up to a waking time, and tells whether there was one.
+   * One not sent yet never will be.
+   */
+  abandonUpTo(wakingTime: number, error: Error): boolean {
+    let foundAny = false;
     for (const batch of this.unanswered()) {
-      if (batch.openedAt > time) continue;
+      if (batch.wakingTime > wakingTime) continue;
+      foundAny = true;
       batch.isAbandoned = true;
       batch.onAbandon?.();
       this.inFlight.delete(batch);
       this.queued.delete(batch);
+      this.seal(batch);
       for (const waiter of batch.waiters) waiter.reject(error);
     }
-    for (const [partition, batch] of this.filling) {
-      if (batch.isAbandoned) this.filling.delete(partition);
-    }
     this.sendQueued();
+    return foundAny;
   }
 
   private *unanswered(): Generator<Batch, void> {
@@ -90,18 +101,38 @@ export class Batcher {
 
   private readonly flush = (): void => {
     this.isFlushDue = false;
-    for (const [partition, batch] of this.filling) this.dispatch(partition, batch);
+    for (const batch of this.filling.values()) this.queued.add(batch);
+    this.sendQueued();
   };
 
-  private dispatch(partition: string, batch: Batch): void {
-    this.filling.delete(partition);
+  private get mustWait(): boolean {
+    return this.inFlight.size >= this.driver.maxBatchesInFlight;
+  }
+
+  /** A batch that must wait takes more calls, though not more keys, since each key is a lock. */
+  private isFull(batch: Batch, latest: Call): boolean {
+    const { maxBatchClaims, maxWaitingBatchClaims } = this.driver;
+    if (batch.claimCount < maxBatchClaims) return false;
+    if (!this.mustWait || batch.claimCount >= maxWaitingBatchClaims) return true;
+    batch.names ??= new Set(batch.calls.flatMap(({ names }) => names));
+    for (const name of latest.names) batch.names.add(name);
+    return batch.names.size >= maxBatchClaims;
+  }
+
+  private seal(batch: Batch): void {
+    if (this.filling.get(batch.partition) === batch) this.filling.delete(batch.partition);
+  }
+
+  private dispatch(batch: Batch): void {
+    this.seal(batch);
     this.queued.add(batch);
     this.sendQueued();
   }
 
   private sendQueued(): void {
     for (const batch of this.queued) {
-      if (this.inFlight.size >= this.driver.maxBatchesInFlight) return;
+      if (this.mustWait) return;
+      this.seal(batch);
       this.queued.delete(batch);
       this.inFlight.add(batch);
       this.driver.send(batch.calls, batch).then(

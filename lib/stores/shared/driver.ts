@@ -22,6 +22,8 @@ export interface Delivery {
 /** How to talk to one kind of server. Batching, deadlines and outages are not its concern. */
 export interface Driver {
   readonly maxBatchClaims: number;
+  /** How far a batch on few keys may grow while it cannot be sent anyway. */
+  readonly maxWaitingBatchClaims: number;
   readonly maxBatchesInFlight: number;
   /** Keys can be decided together only if they lie in the same partition. */
   partitionOf(name: string): string;
@@ -29,6 +31,8 @@ export interface Driver {
   nodeOf(partition: string): string;
   /** Carries out calls on one partition in order and in one step, at most once. */
   send(calls: readonly Call[], delivery: Delivery): Promise<Verdict[][]>;
+  /** What is known to keep calls from reaching the server, to explain its silence. */
+  obstacles(): string[];
   close(): void;
 }
 

@@ -2,14 +2,21 @@ export interface ErrorEmitter {
   on(event: 'error', listener: (error: Error) => void): unknown;
 }
 
-const heard = new WeakSet<ErrorEmitter>();
+const lastErrors = new WeakMap<ErrorEmitter, Error | undefined>();
 
 /**
  * A lost connection is an `'error'` event on a client or pool, and that ends the process if nobody
  * listens. The store reports the outage itself. The app's own listeners still get the event.
  */
 export function surviveErrorEvents(client: ErrorEmitter): void {
-  if (heard.has(client)) return;
-  heard.add(client);
-  client.on('error', () => {});
+  if (lastErrors.has(client)) return;
+  lastErrors.set(client, undefined);
+  client.on('error', (error) => lastErrors.set(client, error));
+}
+
+/** What the client's latest `'error'` event said. */
+export function lastErrorOf(client: ErrorEmitter): string | undefined {
+  const error: NodeJS.ErrnoException | undefined = lastErrors.get(client);
+  // A connection that fails on several addresses has a code and no message.
+  return error?.message || error?.code;
 }

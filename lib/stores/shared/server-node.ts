@@ -1,9 +1,11 @@
 import { setImmediate } from 'node:timers';
+import { Logger } from '@nestjs/common';
 import { detached, inBackground } from '../../core/background.js';
 import { type Budget, claimOn, type StoreSettings } from '../store.js';
 import { Batcher, type Waiter } from './batcher.js';
 import { type Call, type Driver, PATIENCE } from './driver.js';
 import { nameOf } from './key-name.js';
+import { wakingClock } from './waking-clock.js';
 
 /**
  * Silence is counted in timer ticks and not read off a clock. A stall of our own event loop is
@@ -21,8 +23,10 @@ export class ServerNode {
   outage: Error | undefined;
 
   private readonly batcher: Batcher;
+  private readonly wakingTime: () => number;
   private watchdog: NodeJS.Timeout | undefined;
   private silentTicks = 0;
+  private hasWarned = false;
   private isClosed = false;
 
   constructor(
@@ -30,7 +34,9 @@ export class ServerNode {
     private readonly driver: Driver,
     private readonly settings: StoreSettings,
   ) {
+    this.wakingTime = wakingClock(settings.timeoutMs);
     this.batcher = new Batcher(driver, settings.clock, {
+      wakingTime: this.wakingTime,
       heard: () => (this.silentTicks = 0),
       failed: (error, call) => this.fail(error, call),
       answered: settings.observer.answered,
@@ -62,12 +68,24 @@ export class ServerNode {
       this.watchdog = undefined;
       this.silentTicks = 0;
     } else if (++this.silentTicks > TICKS_PER_TIMEOUT && !this.outage) {
-      this.fail(new Error(`no answer for ${timeoutMs} ms`), call);
+      const reasons = [`no answer for ${timeoutMs} ms`, ...this.driver.obstacles()];
+      this.fail(new Error(reasons.join(': ')), call);
     } else {
       const longestWait = timeoutMs * (PATIENCE - 2 / TICKS_PER_TIMEOUT);
-      this.batcher.abandonUpTo(performance.now() - longestWait, OVERDUE);
+      const gaveUp = this.batcher.abandonUpTo(this.wakingTime() - longestWait, OVERDUE);
+      if (gaveUp && !this.outage) this.warnOfOverdueCalls();
     }
   };
+
+  /** The node is not down, so nothing else would tell that these calls went past it. */
+  private warnOfOverdueCalls(): void {
+    if (this.hasWarned) return;
+    this.hasWarned = true;
+    new Logger('RateLimit').warn(
+      `${this.name} is up, but kept calls waiting for ${PATIENCE} times storeTimeout. ` +
+        'onStoreError decides such calls. Look for a lock or an overload, or raise storeTimeout.',
+    );
+  }
 
   private fail(error: Error, call: Call): void {
     const wasUp = !this.outage;
