@@ -41,7 +41,7 @@ export class Statements {
   /** Keeps apart the locks of different tables. Two names for one table must agree on it. */
   private readonly lockSeed: number;
 
-  constructor(private readonly path: readonly string[]) {
+  constructor(path: readonly string[]) {
     this.table = path.map(quoteName).join('.');
     this.lockSeed = Buffer.from(digest(path[path.length - 1]), 'base64url').readUInt32BE();
   }

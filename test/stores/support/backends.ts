@@ -1,0 +1,128 @@
+import { randomUUID } from 'node:crypto';
+import type { RateLimitEvent, RateLimitOptions } from 'nestjs-token-limiter';
+import { afterAll, beforeAll, beforeEach, describe, onTestFinished } from 'vitest';
+import { startService } from '../../support/app.js';
+import {
+  isInstalled,
+  startCluster,
+  startPgBouncer,
+  startPostgres,
+  startRedis,
+  startSentinel,
+} from '../../support/servers/index.mjs';
+import { openStore } from './clients.mjs';
+
+export const REDIS_LIBRARIES = ['ioredis', 'node-redis', 'iovalkey'];
+
+async function startBouncedPostgres() {
+  const postgres = await startPostgres();
+  const bouncer = await startPgBouncer(postgres);
+  return { ...bouncer, stop: () => bouncer.stop().then(() => postgres.stop()) };
+}
+
+const redis = { needs: ['redis-server'], libraries: REDIS_LIBRARIES, topology: 'single' };
+const postgres = { needs: ['postgres'], libraries: ['pg'], topology: 'single' };
+
+const SERVERS = {
+  Redis: { ...redis, start: startRedis },
+  Valkey: {
+    ...redis,
+    needs: ['valkey-server'],
+    start: () => startRedis({ program: 'valkey-server' }),
+  },
+  Sentinel: { ...redis, topology: 'sentinel', start: startSentinel },
+  Cluster: { ...redis, topology: 'cluster', start: startCluster },
+  PostgreSQL: { ...postgres, start: startPostgres },
+  PgBouncer: { ...postgres, needs: ['postgres', 'pgbouncer'], start: startBouncedPostgres },
+};
+
+export type ServerKind = keyof typeof SERVERS;
+export const ALL_SERVERS = Object.keys(SERVERS) as ServerKind[];
+
+/** What `openStore` takes. */
+export type Target = Record<string, any>;
+
+export interface Backend {
+  kind: ServerKind;
+  libraries: string[];
+  /** Set once the suite runs. */
+  server: any;
+  /** Names a prefix or table that nothing has used, unless `changes` names one. */
+  target: (changes?: Target) => Target;
+}
+
+/**
+ * Declares a suite for each kind of server, which is skipped if that is not installed.
+ *
+ * @param lifetime `'test'` gives each test a server of its own to break.
+ */
+export function describeServers(
+  kinds: ServerKind[],
+  suite: (backend: Backend) => void,
+  lifetime: 'suite' | 'test' = 'suite',
+) {
+  for (const kind of kinds) {
+    const { needs, libraries, topology, start } = SERVERS[kind];
+    describe.skipIf(!needs.every(isInstalled))(`on ${kind}`, () => {
+      const backend: Backend = {
+        kind,
+        libraries,
+        server: undefined,
+        target: (changes) => ({
+          library: libraries[0],
+          topology,
+          port: backend.server.port,
+          name: backend.server.name,
+          space: `limits_${randomUUID().slice(0, 8)}`,
+          ...changes,
+        }),
+      };
+      const startServer = async () => {
+        backend.server = await start();
+      };
+      if (lifetime === 'suite') {
+        beforeAll(startServer);
+        afterAll(() => backend.server?.stop());
+      } else {
+        beforeEach(async () => {
+          await startServer();
+          // These run last to first, so the server outlives the test's clients.
+          onTestFinished(() => backend.server.stop());
+        });
+      }
+      suite(backend);
+    });
+  }
+}
+
+/** The same, with a suite for each client library that can talk to the server. */
+export function describeClients(
+  kinds: ServerKind[],
+  suite: (backend: Backend) => void,
+  lifetime?: 'suite' | 'test',
+) {
+  const eachLibrary = (backend: Backend) =>
+    describe.each(backend.libraries)('through %s', (library) => {
+      const target = (changes?: Target) => backend.target({ library, ...changes });
+      suite(Object.assign(Object.create(backend), { target }));
+    });
+  describeServers(kinds, eachLibrary, lifetime);
+}
+
+/** Options for a store on a client that is closed when the test ends. */
+export async function storeOptions(target: Target) {
+  const { store, client, ready, close } = openStore(target);
+  onTestFinished(close);
+  if (!target.skipsReady) await ready;
+  // A busy test machine must not pass for an outage.
+  return { client, options: { store, storeTimeout: '20s' } satisfies RateLimitOptions };
+}
+
+/** The module on a shared store, with the changes of state that it has announced. */
+export async function startOn(target: Target, more?: RateLimitOptions) {
+  const { client, options } = await storeOptions(target);
+  const service = await startService({ ...options, ...more });
+  const changes: Exclude<RateLimitEvent, { type: 'refused' }>[] = [];
+  service.limiter.events$.subscribe((event) => event.type !== 'refused' && changes.push(event));
+  return { ...service, client, changes, states: () => changes.map(({ type }) => type) };
+}
