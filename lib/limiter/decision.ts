@@ -67,47 +67,56 @@ export function leadOf({ claims, verdicts }: Ruling): number {
 
 export function decisionOf(ruling: Ruling): Decision {
   const { claims, verdicts } = ruling;
-  const limits = new Array<LimitStatus>(claims.length);
-  let degraded = false;
-  let hasDryRefusal = false;
-  for (let index = 0; index < claims.length; index++) {
-    const { rule, budget, limit, dryRun } = claims[index];
-    const { retryAfterMs, remaining, resetMs } = verdicts[index];
-    const windowMs = budget.holdsSlots ? 0 : budget.windowMs;
-    const allowed = retryAfterMs === 0;
-    limits[index] = {
-      name: rule.name,
-      unit: rule.unit,
-      windowMs,
-      allowed,
-      limit,
-      remaining,
-      resetMs,
-    };
-    degraded ||= verdicts[index].degraded;
-    hasDryRefusal ||= dryRun && !allowed;
-  }
+  if (claims.length !== 1) return decisionOfSeveral(ruling);
+  const status = statusOf(claims[0], verdicts[0]);
+  return decide(
+    [status],
+    status,
+    claims[0].dryRun ? 0 : verdicts[0].retryAfterMs,
+    verdicts[0].degraded,
+  );
+}
 
-  const lead = claims.length === 1 ? 0 : leadOf(ruling);
-  const { limit, remaining, resetMs } = lead < 0 ? UNLIMITED : limits[lead];
-  const retryAfterMs = lead < 0 || claims[lead].dryRun ? 0 : verdicts[lead].retryAfterMs;
-  if (retryAfterMs === 0) {
-    return { allowed: true, retryAfterMs, limit, remaining, resetMs, limits, degraded };
-  }
-  const code = retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
-  const refusal: Decision = {
-    allowed: false,
-    code,
-    retryAfterMs,
-    limit,
-    remaining,
-    resetMs,
+function decisionOfSeveral(ruling: Ruling): Decision {
+  const { claims, verdicts } = ruling;
+  const lead = leadOf(ruling);
+  if (lead < 0) return decide([], UNLIMITED, 0, false);
+  const limits = claims.map((claim, index) => statusOf(claim, verdicts[index]));
+  const wait = claims[lead].dryRun ? 0 : verdicts[lead].retryAfterMs;
+  const decision = decide(
     limits,
-    degraded,
+    limits[lead],
+    wait,
+    verdicts.some(({ degraded }) => degraded),
+  );
+  if (wait > 0 && !claims.every(isEnforced)) {
+    enforcedRefusals.set(decision, violatedBy(decisionOf(narrow(ruling, isEnforced))));
+  }
+  return decision;
+}
+
+function statusOf({ rule, budget, limit }: RuleClaim, verdict: Verdict): LimitStatus {
+  return {
+    name: rule.name,
+    unit: rule.unit,
+    windowMs: budget.holdsSlots ? 0 : budget.windowMs,
+    allowed: verdict.retryAfterMs === 0,
+    limit,
+    remaining: verdict.remaining,
+    resetMs: verdict.resetMs,
   };
-  if (hasDryRefusal)
-    enforcedRefusals.set(refusal, violatedBy(decisionOf(narrow(ruling, isEnforced))));
-  return refusal;
+}
+
+function decide(
+  limits: LimitStatus[],
+  { limit, remaining, resetMs }: typeof UNLIMITED,
+  retryAfterMs: number,
+  degraded: boolean,
+): Decision {
+  if (retryAfterMs === 0)
+    return { allowed: true, retryAfterMs, limit, remaining, resetMs, limits, degraded };
+  const code = retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
+  return { allowed: false, code, retryAfterMs, limit, remaining, resetMs, limits, degraded };
 }
 
 /** The names of the limits that refused a request. */

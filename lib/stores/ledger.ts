@@ -5,7 +5,7 @@ import { type Claim, type Operation, SLOT_WAIT_MS, type Verdict } from './store.
 export interface Account {
   readonly tally: Tally;
   /** How far the key's own time is ahead of the store's clock, after that clock stepped back. */
-  readonly skewMs?: number;
+  readonly skewMs: number;
   save(): void;
 }
 
@@ -26,100 +26,101 @@ export function perform(
   claims: readonly Claim[],
   now: number,
 ): Verdict[] {
-  if (operation === 'charge') return charge(accounts, claims, now);
-  return stepThrough(STEPS[operation], accounts, claims, now);
+  // One claim has no others to agree with, and is by far the most common operation.
+  if (claims.length === 1) return [take(operation, accounts.open(claims[0]), claims[0], now)];
+  return performEach(accounts, operation, claims, now);
 }
 
-function stepThrough(
-  step: Step,
+function performEach(
   accounts: Accounts,
+  operation: Operation,
   claims: readonly Claim[],
   now: number,
 ): Verdict[] {
-  return claims.map((claim) => {
-    const account = accounts.open(claim);
-    return step(account, claim, now + (account.skewMs ?? 0));
+  if (operation !== 'charge')
+    return claims.map((claim) => take(operation, accounts.open(claim), claim, now));
+
+  // No two claims of a charge are on the same budget, so their keys can all be open at once.
+  const opened = claims.map((claim) => accounts.open(claim));
+  let allFit = true;
+  let enforcedFit = true;
+  for (let index = 0; index < claims.length; index++) {
+    const account = opened[index];
+    if (waitOf(account.tally, claims[index], now + account.skewMs) === 0) continue;
+    allFit = false;
+    enforcedFit &&= claims[index].dryRun;
+  }
+  return claims.map((claim, index) => {
+    const isHeldBack = !(claim.dryRun ? allFit : enforcedFit);
+    return take(operation, opened[index], isHeldBack ? { ...claim, take: 'nothing' } : claim, now);
   });
 }
 
-/** No two of the claims are on the same budget. */
-function charge(accounts: Accounts, claims: readonly Claim[], storeTime: number): Verdict[] {
-  const count = claims.length;
-  const opened = new Array<Account>(count);
-  const verdicts = new Array<Verdict>(count);
-  let allFit = true;
-  let enforcedFit = true;
-  for (let index = 0; index < count; index++) {
-    const claim = claims[index];
-    const account = (opened[index] = accounts.open(claim));
-    const wait = waitOf(account.tally, claim, storeTime + (account.skewMs ?? 0));
-    verdicts[index] = newVerdict(wait);
-    allFit &&= wait === 0;
-    enforcedFit &&= wait === 0 || claim.dryRun;
-  }
-  for (let index = 0; index < count; index++) {
-    const claim = claims[index];
-    const account = opened[index];
-    const verdict = verdicts[index];
-    const now = storeTime + (account.skewMs ?? 0);
-    if (verdict.retryAfterMs === 0) {
-      if (claim.dryRun ? allFit : enforcedFit) spend(account, claim, claim.cost, now, verdict);
-    } else if (claim.blockMs > 0 && startsBlock(account.tally, claim, now)) {
-      verdict.retryAfterMs = lock(account, now, Math.max(claim.blockMs, verdict.retryAfterMs));
-    }
-    report(account.tally, claim, now, verdict);
-  }
-  return verdicts;
+/** Takes one claim through one operation, and reports what its key has left. */
+function take(operation: Operation, account: Account, claim: Claim, storeTime: number): Verdict {
+  const now = storeTime + account.skewMs;
+  const verdict: Verdict = {
+    retryAfterMs: 0,
+    remaining: 0,
+    resetMs: 0,
+    amount: 0,
+    receipt: undefined,
+    degraded: false,
+  };
+  if (operation === 'charge') charge(account, claim, now, verdict);
+  else STEPS[operation](account, claim, now, verdict);
+
+  const { tally } = account;
+  const used = tally.usedAt(now);
+  const blockedFor = Math.max(tally.blockedUntil - now, 0);
+  const inUseFor = used === 0 ? 0 : claim.budget.holdsSlots ? SLOT_WAIT_MS : tally.fallsTo(0) - now;
+  verdict.remaining = blockedFor > 0 ? 0 : Math.max(claim.limit - used, 0);
+  verdict.resetMs = Math.max(inUseFor, blockedFor);
+  return verdict;
 }
 
-type Step = (account: Account, claim: Claim, now: number) => Verdict;
+function charge(account: Account, claim: Claim, now: number, verdict: Verdict): void {
+  const wait = waitOf(account.tally, claim, now);
+  if (wait === 0) return spend(account, claim, claim.cost, now, verdict);
+  const isLocked = claim.blockMs > 0 && startsBlock(account.tally, claim, now);
+  verdict.retryAfterMs = isLocked ? lock(account, now, Math.max(claim.blockMs, wait)) : wait;
+}
+
+type Step = (account: Account, claim: Claim, now: number, verdict: Verdict) => void;
 
 const STEPS: Record<Exclude<Operation, 'charge'>, Step> = {
-  peek({ tally }, claim, now) {
-    return report(tally, claim, now, newVerdict(waitOf(tally, claim, now)));
+  peek({ tally }, claim, now, verdict) {
+    verdict.retryAfterMs = waitOf(tally, claim, now);
   },
 
-  overrun(account, claim, now) {
-    const verdict = newVerdict(0);
+  overrun(account, claim, now, verdict) {
     spend(account, claim, Math.min(claim.cost, MAX_USED - account.tally.usedAt(now)), now, verdict);
-    return report(account.tally, claim, now, verdict);
   },
 
-  refund(account, claim, now) {
-    const verdict = newVerdict(0);
-    if (isLive(account.tally, claim.receipt)) {
-      account.tally.pending = Math.max(account.tally.pending - claim.pending, 0);
-      verdict.amount = account.tally.refund(now, claim.receipt, claim.cost);
-      account.save();
-    }
-    return report(account.tally, claim, now, verdict);
+  refund(account, claim, now, verdict) {
+    const { tally } = account;
+    if (!isLive(tally, claim.receipt)) return;
+    tally.pending = Math.max(tally.pending - claim.pending, 0);
+    verdict.amount = tally.refund(now, claim.receipt, claim.cost);
+    account.save();
   },
 
-  renew(account, claim, now) {
-    const verdict = newVerdict(0);
-    if (isLive(account.tally, claim.receipt)) {
-      const amount = account.tally.refund(now, claim.receipt, claim.cost);
-      if (amount > 0) spend(account, claim, amount, now, verdict);
-      else account.save();
-    }
-    return report(account.tally, claim, now, verdict);
+  renew(account, claim, now, verdict) {
+    if (!isLive(account.tally, claim.receipt)) return;
+    const amount = account.tally.refund(now, claim.receipt, claim.cost);
+    if (amount > 0) spend(account, claim, amount, now, verdict);
+    else account.save();
   },
 
-  reset(account, claim, now) {
+  reset(account) {
     account.tally.reset();
     account.save();
-    return report(account.tally, claim, now, newVerdict(0));
   },
 
   block(account, claim, now) {
     lock(account, now, claim.blockMs);
-    return report(account.tally, claim, now, newVerdict(0));
   },
 };
-
-function newVerdict(retryAfterMs: number): Verdict {
-  return { retryAfterMs, remaining: 0, resetMs: 0, amount: 0, receipt: undefined, degraded: false };
-}
 
 function isLive(tally: Tally, receipt: Receipt | undefined): receipt is Receipt {
   return receipt?.epoch === tally.epoch;
@@ -156,14 +157,4 @@ function spend(account: Account, claim: Claim, cost: number, now: number, verdic
     verdict.receipt = tally.issue(cost);
   }
   account.save();
-}
-
-/** Fills in what the key has left. */
-function report(tally: Tally, { budget, limit }: Claim, now: number, verdict: Verdict): Verdict {
-  const used = tally.usedAt(now);
-  const blockedFor = Math.max(tally.blockedUntil - now, 0);
-  const inUseFor = used === 0 ? 0 : budget.holdsSlots ? SLOT_WAIT_MS : tally.fallsTo(0) - now;
-  verdict.remaining = blockedFor > 0 ? 0 : Math.max(limit - used, 0);
-  verdict.resetMs = Math.max(inUseFor, blockedFor);
-  return verdict;
 }

@@ -20,6 +20,8 @@ export class TallyTable {
   size = 0;
   /** The tally of the open key. */
   tally: Tally;
+  /** In memory the clock never steps back, so no key's time has to run ahead of it. */
+  readonly skewMs = 0;
   /** When the sweeper is next due here. */
   sweepAt = 0;
 
