@@ -6,7 +6,7 @@ export const MAX_LIMIT = 10 ** 15 - 1;
 export const MAX_WINDOW_MS = 366 * 86_400_000;
 
 /** With times up to this, a time plus any wait is still an exact double. */
-export const MAX_TIME_MS = 4 * 10 ** 15;
+const MAX_TIME_MS = 4 * 10 ** 15;
 
 /** Renders a rejected value for an error message: on one line, escaped, and cut short. */
 export function show(value: unknown): string {

@@ -26,7 +26,9 @@ export function pageId(level: number, page: number): number {
   return level === 0 ? page + 1 : -(page * 8 + level);
 }
 
-const blankPage = (): Page => Array.from({ length: PAGE_ITEMS * 2 }, () => 0);
+const isTimeOrZero = (value: number, at: number): boolean => at % 2 === 0 || value === 0;
+
+const blankPage = (): Page => Array<number>(PAGE_ITEMS * 2).fill(0);
 
 /**
  * Charges in order of time, as a tree of sums, so that expiring any number of them, finding the
@@ -83,7 +85,10 @@ export class ChargeLog {
       const at = (item % PAGE_ITEMS) * 2 + 1;
       taken = Math.min(taken, page[at]);
       page[at] -= taken;
-      if (page !== this.tail) this.pages?.set(pageId(level, number), page);
+      if (page === this.tail) continue;
+      // Refunded entries would otherwise pile up behind one that stays, such as a long-held slot.
+      if (page[at] === 0 && page.every(isTimeOrZero)) this.pages?.delete(pageId(level, number));
+      else this.pages?.set(pageId(level, number), page);
     }
   }
 
@@ -142,7 +147,7 @@ export class ChargeLog {
     return span === 1 ? this.length : Math.floor((this.length - 1) / span);
   }
 
-  /** A page that its store lost reads as empty: the key stays charged until it goes idle. */
+  /** An absent page is empty. If a store lost it, the key stays charged until it goes idle. */
   private page(level: number, number: number): Page {
     if (level === 0 && number === Math.floor((this.length - 1) / PAGE_ITEMS)) return this.tail;
     return this.pages?.get(pageId(level, number)) ?? blankPage();
