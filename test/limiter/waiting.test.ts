@@ -156,3 +156,15 @@ it('answers those who wait when the app closes', async () => {
   await pass(0);
   expect(log).toEqual(['a out (990) at 10', 'b out (990) at 10']);
 });
+
+it('is woken by a refund that comes while its own charge is under way', async () => {
+  const { call, log, pass, limiter } = await start([
+    perSecond(9, { unit: 'requests' }),
+    { limit: 100, window: '1m' },
+  ]);
+  const reservation = await limiter.reserve('key', { cost: 100 });
+  void call('a', { cost: 50, maxWait: '5s' });
+  await reservation.settle(0);
+  await pass(0);
+  expect(log).toEqual(['a in at 0']);
+});

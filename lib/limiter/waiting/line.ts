@@ -3,6 +3,7 @@ import type { RuleClaim } from '../../policy/rule-claim.js';
 export interface InLine {
   /** Lower came earlier. */
   readonly ticket: number;
+  readonly claims: readonly RuleClaim[];
   /** Its claim on the budget of the line that it stands in. */
   claim: RuleClaim;
   /** Tells the first in line to try. */

@@ -26,7 +26,7 @@ export class Waiter implements InLine {
   /** @param claims At least one is enforced. */
   constructor(
     private readonly room: WaitingRoom,
-    private readonly claims: readonly RuleClaim[],
+    readonly claims: readonly RuleClaim[],
     maxWaitMs: number,
     private readonly signal: AbortSignal | undefined,
   ) {
@@ -95,8 +95,17 @@ export class Waiter implements InLine {
     const { claims } = this;
     // A call that is willing to wait has not been refused yet, so it starts no block.
     const patient = claims.map((claim) => (claim.blockMs > 0 ? { ...claim, blockMs: 0 } : claim));
-    const verdicts = await this.room.runner.run('charge', patient);
-    if (!isRefused(claims, verdicts) || this.isHopeless(verdicts)) this.leave();
+    const { charging, runner } = this.room;
+    let verdicts: Verdict[];
+    try {
+      charging.add(this);
+      verdicts = await runner.run('charge', patient);
+    } finally {
+      charging.delete(this);
+    }
+    // Something was given back meanwhile, so the wait that the store told may be out of date.
+    const isStale = this.wasWoken && this.patienceMs > 0;
+    if (!isRefused(claims, verdicts) || (this.isHopeless(verdicts) && !isStale)) this.leave();
     else this.standIn(claims[leadOf({ claims, verdicts })]).noteStaying(this);
     return verdicts;
   }

@@ -14,6 +14,8 @@ export interface Runner {
 export class WaitingRoom {
   isClosed = false;
   private readonly lines = new Map<string, Line>();
+  /** Those whose charge is under way. Any of their limits may turn out to be the one in the way. */
+  readonly charging = new Set<InLine>();
   private tickets = 0;
 
   constructor(readonly runner: Runner) {}
@@ -43,7 +45,18 @@ export class WaitingRoom {
 
   /** Something was given back to these keys, so whoever waits for them may fit now. */
   wake(claims: readonly RuleClaim[]): void {
-    if (this.lines.size > 0) for (const claim of claims) this.lineFor(claim)?.first?.wake();
+    if (this.lines.size === 0) return;
+    for (const claim of claims) {
+      this.lineFor(claim)?.first?.wake();
+      for (const member of this.charging) {
+        if (
+          member.claims.some(
+            ({ budget, key }) => key === claim.key && budget.id === claim.budget.id,
+          )
+        )
+          member.wake();
+      }
+    }
   }
 
   /** Each call that waits gets a last try, so that none keeps a closing app alive. */
