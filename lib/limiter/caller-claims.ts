@@ -72,8 +72,7 @@ export function claimsOfRequest(
             claims.map(({ rule }) => rule),
             place,
           );
-        const lacksAddress = request.ip === UNKNOWN_ADDRESS && !reader.isConnected(caller);
-        if (lacksAddress && claims.some(isKeyedByAddress)) {
+        if (claims.some(lacksAddress) && !reader.isConnected(caller)) {
           throw new TypeError(
             `${place} finds neither its key nor an address in the caller. Pass the request, or a key`,
           );
@@ -84,8 +83,8 @@ export function claimsOfRequest(
   );
 }
 
-function isKeyedByAddress({ rule, budget }: RuleClaim): boolean {
-  return rule.key === 'ip' || budget === rule.addressBudget;
+function lacksAddress({ rule, budget, key }: RuleClaim): boolean {
+  return key === UNKNOWN_ADDRESS && (rule.key === 'ip' || budget === rule.addressBudget);
 }
 
 function needsRequest(place: string, reason: string): Error {

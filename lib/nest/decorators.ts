@@ -70,7 +70,7 @@ export function SkipRateLimit(): ClassDecorator & MethodDecorator {
  *
  * @example
  * \@TokenCost<ChatRequest, ChatReply>({
- *   estimate: ({ body }) => body.prompt.length / 4 + (body.max_tokens ?? 1024),
+ *   estimate: ({ body }) => body.prompt.length / 4 + Math.max(body.max_tokens ?? 1024, 0),
  *   actual: (reply) => reply.usage.total_tokens,
  * })
  */
@@ -107,5 +107,9 @@ export function Reserved(): ParameterDecorator {
     }
     declare(target, method, (declarations) => void (declarations.reserves = true));
     reservationParameter()(target, method, index);
+    // A ValidationPipe that checks custom decorators would try to make a Reservation of its own.
+    const types = Reflect.getOwnMetadata('design:paramtypes', target, method) as
+      unknown[] | undefined;
+    types?.splice(index, 1, Object);
   };
 }

@@ -7,6 +7,7 @@ import { NEST } from './discovery/nest-metadata.js';
 import { documentLimits, undocument } from './discovery/openapi.js';
 import { type Plan, planFor } from './discovery/plan.js';
 import { PlanRegistry } from './discovery/plan-registry.js';
+import { trackOpenCalls } from './enforcement/open-calls.js';
 import type { Runtime } from './runtime.js';
 
 type Wrapper = ReturnType<DiscoveryService['getProviders']>[number];
@@ -44,6 +45,10 @@ export class Explorer implements OnModuleInit {
       );
     }
     for (const { type } of handlers) unbindGuard(type);
+    for (const wrapper of [...this.discovery.getControllers(), ...providers]) {
+      if (this.runtime.enabled)
+        this.registry.checkInstance(classOfInstance(wrapper), wrapper.instance);
+    }
     const graphqlModules = providers.filter(({ token }) => token === NEST.graphqlOptionsToken);
     checkFieldResolvers(
       this.plans,
@@ -66,7 +71,12 @@ export class Explorer implements OnModuleInit {
     const plans = handlers.flatMap(
       (handler) => planFor(handler, this.idOf(handler), policies, !!skip) ?? [],
     );
-    handlers.forEach(undocument);
+    for (const { handler, mayWatch } of plans) if (mayWatch) trackOpenCalls(handler);
+    for (const handler of handlers) {
+      // Tracking replaces a method, for every class that inherits it.
+      handler.callback = (handler.type.prototype as Record<string, Function>)[handler.method];
+      undocument(handler);
+    }
     for (const plan of plans) {
       this.plans.push(plan);
       this.registry.add(plan);

@@ -19,7 +19,7 @@ export class PolicyBook {
 
   constructor(
     options: Record<string, unknown>,
-    private readonly dryRun: boolean,
+    readonly dryRun: boolean,
   ) {
     const { policies = {}, always } = options;
     if (!isRecord(policies)) throw invalid('The policies option', 'an object by name', policies);

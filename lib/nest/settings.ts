@@ -58,6 +58,8 @@ const ADVICE = new Map([
   ['window', WRITE_DEFAULT],
   ['ttl', WRITE_DEFAULT],
   ['throttlers', WRITE_DEFAULT],
+  ['getTracker', 'Write key, in each limit'],
+  ['blockDuration', 'Write blockFor, in each limit'],
   ['storage', 'Write store'],
   ['skipIf', 'Write skip'],
 ]);
@@ -65,6 +67,9 @@ const ADVICE = new Map([
 const LONGEST_TIMEOUT_MS = 3_600_000;
 
 export function readSettings(options: unknown): Settings {
+  if (Array.isArray(options)) {
+    throw new TypeError(`The options of RateLimitModule are a list. ${WRITE_DEFAULT}`);
+  }
   const fields = readFields(options, FIELDS, 'The options of RateLimitModule', ADVICE);
   const optional = optionalReader(fields, 'RateLimitModule');
   return {

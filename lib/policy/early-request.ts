@@ -9,7 +9,8 @@ const TOO_EARLY = new Error('Not known before the guards have run. The function 
 
 /** A request before the app's guards. It notices a function reaching for what they provide. */
 export abstract class EarlyRequest implements RateLimitRequest {
-  #wasTooEarly = false;
+  /** Unset until a function is asked. */
+  #wasTooEarly: boolean | undefined;
 
   abstract get ip(): string;
   abstract get headers(): RateLimitRequest['headers'];
@@ -32,6 +33,8 @@ export abstract class EarlyRequest implements RateLimitRequest {
   /** Calls a user's function, one at a time. Only an early request can give {@link LATER}. */
   static ask(question: FromRequest<unknown>, request: RateLimitRequest): MaybePromise<unknown> {
     if (!(request instanceof EarlyRequest)) return adopt(question(request));
+    // A copy made by spreading would lack every field. This stops the function that makes one.
+    if (request.#wasTooEarly === undefined) Object.defineProperty(request, 'user', OWN_USER);
     request.#wasTooEarly = false;
     const answer = attempt(
       () => adopt(question(request)),
@@ -49,3 +52,8 @@ export abstract class EarlyRequest implements RateLimitRequest {
     throw TOO_EARLY;
   }
 }
+
+const OWN_USER = {
+  ...Object.getOwnPropertyDescriptor(EarlyRequest.prototype, 'user'),
+  enumerable: true,
+};

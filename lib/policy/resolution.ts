@@ -104,8 +104,11 @@ export class Resolution {
     if (key === 'global') return this.addClaim(rule, EVERYBODY);
     if (key === 'user') return this.addClaim(rule, keyOfUser(request.user, rule));
     return andThen(EarlyRequest.ask(key, request), (answer) => {
-      const text = answer === LATER ? undefined : keyFromFunction(answer, rule);
-      return text === undefined && this.isEarly ? this.postpone(rule) : this.addClaim(rule, text);
+      if (answer === LATER) return this.postpone(rule);
+      const text = keyFromFunction(answer, rule);
+      // Failures happen in the guards, so leaving out the key must not put their count off.
+      const mayGetKey = text === undefined && this.isEarly && rule.count !== 'failures';
+      return mayGetKey ? this.postpone(rule) : this.addClaim(rule, text);
     });
   }
 

@@ -1,66 +1,13 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { adopt, andThen, type MaybePromise } from '../core/maybe-promise.js';
 import type { CallerReader } from '../limiter/caller-claims.js';
-import { EarlyRequest } from '../policy/early-request.js';
+import type { EarlyRequest } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import type { AddressReader } from './address/address-reader.js';
 import { originOfConnection } from './graphql.js';
+import { KnownRequest, LazyEarlyRequest } from './request-views.js';
 import type { Origin } from './transport.js';
 import { originOfSocket } from './ws.js';
-
-/** Reads a field only when a function asks for it. Most limits need nothing but the address. */
-class LazyEarlyRequest extends EarlyRequest {
-  #ip: string | undefined;
-
-  constructor(
-    private readonly origin: Origin,
-    private readonly addresses: AddressReader,
-  ) {
-    super();
-  }
-
-  get ip(): string {
-    return (this.#ip ??= this.addresses.addressOf(this.origin));
-  }
-
-  get headers(): RateLimitRequest['headers'] {
-    return this.origin.headers ?? {};
-  }
-
-  get params(): RateLimitRequest['params'] {
-    return this.origin.params ?? {};
-  }
-
-  get query(): RateLimitRequest['query'] {
-    return this.origin.query ?? {};
-  }
-
-  get body(): unknown {
-    return this.origin.body ?? {};
-  }
-}
-
-/** The requests that this package made, which a caller may hand back to the service. */
-class KnownRequest implements RateLimitRequest {
-  readonly ip: string;
-  readonly headers: RateLimitRequest['headers'];
-  readonly params: RateLimitRequest['params'];
-  readonly query: RateLimitRequest['query'];
-  readonly body: unknown;
-
-  constructor(
-    { ip, headers, params, query, body }: RateLimitRequest,
-    readonly user: unknown,
-    readonly raw: unknown,
-    readonly context: ExecutionContext | undefined,
-  ) {
-    this.ip = ip;
-    this.headers = headers;
-    this.params = params;
-    this.query = query;
-    this.body = body;
-  }
-}
 
 /** Makes the one view of a request that policies get on every transport. */
 export class RequestReader implements CallerReader {
@@ -77,12 +24,12 @@ export class RequestReader implements CallerReader {
 
   /** The view after them. */
   late(origin: Origin, raw: unknown, context?: ExecutionContext): MaybePromise<RateLimitRequest> {
-    const user = this.findUser ? adopt(this.findUser(raw)) : origin.user;
-    return andThen(user, (found) => this.view(origin, found, raw, context));
+    if (!this.findUser) return this.view(origin, origin.user, raw, context);
+    return andThen(adopt(this.findUser(raw)), (user) => this.view(origin, user, raw, context));
   }
 
   view(origin: Origin, user: unknown, raw: unknown, context?: ExecutionContext): RateLimitRequest {
-    return new KnownRequest(this.early(origin), user, raw, context);
+    return new KnownRequest(origin, this.addresses, user, raw, context);
   }
 
   requestOf(caller: object): MaybePromise<RateLimitRequest> {

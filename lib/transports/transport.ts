@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import type { ArgumentsHost, HttpException } from '@nestjs/common';
 import type { Outcome } from '../limiter/holdings.js';
 import type { RateLimitRequest } from '../policy/request.js';
@@ -7,7 +8,7 @@ export type TransportName = 'http' | 'graphql' | 'ws' | 'rpc';
 /** Where a request came from and what it carries. An Express or Fastify request is one as it is. */
 export interface Origin {
   readonly headers?: RateLimitRequest['headers'];
-  readonly socket?: { readonly remoteAddress?: string };
+  readonly socket?: Partial<Pick<Socket, 'remoteAddress' | 'localPort' | 'destroyed'>>;
   /** The platform's reading of the address, where it has made one. */
   readonly ip?: string;
   readonly params?: RateLimitRequest['params'];

@@ -38,6 +38,10 @@ describe('in a 512 MB heap', { timeout: TIME_CAP_MS }, () => {
     for (const [flood, mb] of Object.entries(growth)) expect(mb, flood).toBeLessThan(2);
   });
 
+  it('keeps nothing of the slots that come and go behind one that is held', async () => {
+    expect(await run('heldSlot')).toBeLessThan(2);
+  });
+
   it('lets 10,000 calls wait for a key, and refuses the rest', async () => {
     const { mb, refused } = await run('waiters');
     expect(refused).toBe(90_000);

@@ -66,6 +66,19 @@ const scenarios = {
     };
   },
 
+  async heldSlot() {
+    let now = 0;
+    const limiter = await service({ concurrency: 3 }, () => now);
+    let last = await limiter.reserve('policy', 'key').then(() => limiter.reserve('policy', 'key'));
+    return growthMb(async () => {
+      for (; now < 500_000; now++) {
+        const next = await limiter.reserve('policy', 'key');
+        await last.cancel();
+        last = next;
+      }
+    });
+  },
+
   async waiters() {
     const limiter = await service({ concurrency: 1 });
     await limiter.reserve('policy', 'key');

@@ -13,6 +13,8 @@ export type ActualCost = (result: unknown, request: RateLimitRequest) => unknown
 const MISSING_FIELD =
   /^Cannot (?:read|destructure|convert|use)|is not (?:a function|iterable)|must be (?:of type|an instance)/;
 
+const SUBJECT = 'The cost of the request';
+
 /** A handler's `@TokenCost`, checked. */
 export class CostSource {
   readonly actual: ActualCost | undefined;
@@ -50,16 +52,29 @@ export class CostSource {
       (error) => {
         if (!isMissingField(error)) throw error;
         const problem = 'a field that it depends on is missing or of the wrong type';
-        throw new BadInputException(`The cost of the request is unknown: ${problem}`, error);
+        throw new BadInputException(`${SUBJECT} is unknown: ${problem}`, error);
       },
     );
     return andThen(cost, (value) => {
       try {
-        applyCost(claims, value, 'The cost of the request');
+        applyCost(claims, value, SUBJECT);
+        checkDigits(value, claims);
       } catch (error) {
         throw new BadInputException((error as Error).message, error);
       }
     });
+  }
+}
+
+/**
+ * A caller who sends a string can turn a sum into text: `1.25 + '4096'` is `'1.254096'`. Plain
+ * digits that were joined that way can only come to more, so they are all that is taken.
+ */
+function checkDigits(cost: unknown, claims: readonly RuleClaim[]): void {
+  for (const { rule } of claims) {
+    const amount = isRecord(cost) ? cost[rule.unit] : cost;
+    if (!rule.takesCost || typeof amount !== 'string' || /^\s*\d+\s*$/.test(amount)) continue;
+    throw invalid(SUBJECT, 'a number, or a string of plain digits', amount);
   }
 }
 

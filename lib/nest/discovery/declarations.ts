@@ -15,7 +15,7 @@ const KEY = 'nestjs-token-limiter:declarations';
  * Those of a class, or of a method of a prototype. They are kept by name and not on the function,
  * so they survive another decorator that wraps the method.
  */
-export function declarationsOf(target: object, method?: string | symbol): Declarations | undefined {
+function declarationsOf(target: object, method?: string | symbol): Declarations | undefined {
   return Reflect.getOwnMetadata(KEY, target, method as string) as Declarations | undefined;
 }
 
@@ -29,11 +29,18 @@ export function declare(
   Reflect.defineMetadata(KEY, declarations, target, method as string);
 }
 
+/** The prototype that defines a method, which may be that of a class further up. */
+export function ownerOf(type: Function, method: string): object | null {
+  let owner = type.prototype as object | null;
+  while (owner && !Object.hasOwn(owner, method)) {
+    owner = Object.getPrototypeOf(owner) as object | null;
+  }
+  return owner;
+}
+
 /** Those of a method, from the class that defines it. An override starts afresh, as in Nest. */
 export function methodDeclarations(type: Function, method: string): Declarations | undefined {
-  let owner = type.prototype as object | null;
-  while (owner && !Object.hasOwn(owner, method))
-    owner = Object.getPrototypeOf(owner) as object | null;
+  const owner = ownerOf(type, method);
   return owner ? declarationsOf(owner, method) : undefined;
 }
 

@@ -12,7 +12,6 @@ export const NEST = {
   httpCode: '__httpCode__',
   host: 'host',
   version: '__version__',
-  sse: '__sse__',
   rpcHandler: 'microservices:handler_type',
   rpcPattern: 'microservices:pattern',
   gateway: 'websockets:is_gateway',

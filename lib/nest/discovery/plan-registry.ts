@@ -25,6 +25,20 @@ export class PlanRegistry {
     this.byCallback.set(callback, [...(this.byCallback.get(callback) ?? []), plan]);
   }
 
+  /** Throws if an instance has replaced a limited handler, which would lose its limits. */
+  checkInstance(type: unknown, instance: Record<string, Function>): void {
+    for (const { handler } of this.byClass.get(type) ?? []) {
+      const { method, label, transport } = handler;
+      // Nest takes a resolver's method from its prototype.
+      if (transport === 'graphql' || !Object.hasOwn(instance, method)) continue;
+      if (metadataOf(METHOD_NAME, instance[method]) === method) continue;
+      throw new TypeError(
+        `The rate limit on ${label} would never run: the instance replaces that method, as with ` +
+          'bind() in a constructor, and so drops its decorators. Leave the method as it is',
+      );
+    }
+  }
+
   find(context: ExecutionContext): Plan | undefined {
     const type = context.getClass();
     const callback = context.getHandler();

@@ -75,6 +75,13 @@ export class Bill {
     return new Reservation(this.holdings ?? new Holdings(this.runtime.engine), false);
   }
 
+  /** For a handler that starts after it was given up on. It throws if the slots have gone. */
+  retakeSlots(): MaybePromise<void> {
+    const isSlot = ({ budget }: Rule): boolean => budget.holdsSlots;
+    const slots = this.claims.filter(({ rule }) => isSlot(rule));
+    return andThen(this.holdings?.lift(isSlot), () => this.charge(slots, true));
+  }
+
   /** Follows the request to its end, and then frees its slots and refunds what does not count. */
   follow(): Lifecycle {
     if (this.lifecycle) return this.lifecycle;

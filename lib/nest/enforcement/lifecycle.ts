@@ -11,12 +11,13 @@ export const GRACE_MS = 1000;
 export class Lifecycle {
   /** Called when the response ends, for a stream that nobody may pull again. */
   onResponseEnd: (() => void) | undefined;
+  /** Whether it was taken to be over, and its slots were freed, though it might still go on. */
+  hasLapsed = false;
 
   private response: Outcome | 'open' | 'none' = 'none';
   private handlerOutcome: Outcome = 'success';
   private isAdmitted = false;
   private hasStarted = false;
-  private hasLapsed = false;
   private running = 0;
   private grace: NodeJS.Timeout | undefined;
 
@@ -29,11 +30,6 @@ export class Lifecycle {
 
   get hasResponseEnded(): boolean {
     return this.response !== 'none' && this.response !== 'open';
-  }
-
-  /** Whether the client left, and the request was given up on before its handler started. */
-  get wasGivenUp(): boolean {
-    return this.hasLapsed && this.response === 'unknown';
   }
 
   begin(watchResponse: ((onEnd: (outcome: Outcome) => void) => void) | undefined): void {
@@ -56,7 +52,9 @@ export class Lifecycle {
   /** The handler, or a stream that it returned, is at work. */
   start(): void {
     this.hasStarted = true;
-    this.running++;
+    this.hasLapsed = false;
+    // An interceptor may run a handler again, and then the last try counts.
+    if (this.running++ === 0) this.handlerOutcome = 'success';
     clearTimeout(this.grace);
   }
 
@@ -75,7 +73,10 @@ export class Lifecycle {
         this.hasLapsed = true;
         this.onOver('unknown');
       });
-    } else if (response === 'unknown') this.onOver('unknown');
+      return;
+    }
+    this.hasLapsed = true;
+    if (response === 'unknown') this.onOver('unknown');
     else this.onOver(response === 'failure' || !this.isAdmitted ? 'failure' : this.handlerOutcome);
   }
 }

@@ -2,6 +2,7 @@ import { Observable, type Subscription } from 'rxjs';
 import { inBackground } from '../../core/background.js';
 import type { Outcome } from '../../limiter/holdings.js';
 import { GRACE_MS, type Lifecycle } from './lifecycle.js';
+import { openCallsOf } from './open-calls.js';
 import type { Settlement } from './settlement.js';
 import { isAsyncIterable, WatchedIterable } from './watched-iterable.js';
 
@@ -9,11 +10,10 @@ import { isAsyncIterable, WatchedIterable } from './watched-iterable.js';
 export class ResultWatch {
   private isIterable = false;
 
-  /** @param isPromised Whether the handler gives a promise, which unsubscribing does not stop. */
   constructor(
     private readonly lifecycle: Lifecycle,
     private readonly settlement: Settlement | undefined,
-    private readonly isPromised: boolean,
+    private readonly handler: Function,
   ) {}
 
   follow(results: Observable<unknown>): Observable<unknown> {
@@ -50,8 +50,12 @@ export class ResultWatch {
           subscriber.complete();
         },
       });
-      // A client that leaves must not free the slot of a handler that is still running.
-      return () => (this.isPromised && !hasAnswered ? undefined : leave());
+      return () => {
+        // Neither a timeout nor a client that leaves may free the slot of a promise that runs on.
+        const calls = hasAnswered || hasEnded ? undefined : openCallsOf(this.handler);
+        if (calls) void calls.then(() => setImmediate(leave));
+        else leave();
+      };
     });
   }
 

@@ -1,8 +1,8 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { adopt, andThen, attempt, type MaybePromise } from '../../core/maybe-promise.js';
+import { andThen, attempt, type MaybePromise } from '../../core/maybe-promise.js';
 import type { Reservation } from '../../limiter/reservation.js';
 import { EarlyRequest, LATER } from '../../policy/early-request.js';
-import type { RateLimitRequest } from '../../policy/request.js';
+import type { FromRequest, RateLimitRequest } from '../../policy/request.js';
 import { Resolution, type Resolvable } from '../../policy/resolution.js';
 import type { Rule } from '../../policy/rule.js';
 import type { RuleClaim } from '../../policy/rule-claim.js';
@@ -38,7 +38,7 @@ export class Visit {
     if (!enabled) return;
     const request = reader.early(this.plan.transport.originOf(this.args));
     if (!skip) return this.chargeEarly(request);
-    return andThen(EarlyRequest.ask(skip, request), (isSkipped) => {
+    return andThen(this.askSkip(skip, request), (isSkipped) => {
       this.isSkipUndecided = isSkipped === LATER;
       return this.isSkipUndecided || !isSkipped ? this.chargeEarly(request) : undefined;
     });
@@ -115,7 +115,7 @@ export class Visit {
   /** Asks the `skip` functions that could not answer early, and refunds the limits that they lift. */
   private liftSkipped(request: RateLimitRequest): MaybePromise<void> {
     if (!this.isSkipUndecided) return this.liftEachSkipped(request);
-    return andThen(adopt(this.runtime.skip?.(request)), (isSkipped) => {
+    return andThen(this.askSkip(this.runtime.skip, request), (isSkipped) => {
       if (!isSkipped) return this.liftEachSkipped(request);
       this.late = undefined;
       return this.bill.lift(() => true);
@@ -125,10 +125,21 @@ export class Visit {
   private liftEachSkipped(request: RateLimitRequest): MaybePromise<void> {
     const rule = this.undecided?.pop();
     if (!rule) return;
-    const lifted = andThen(adopt(rule.skip?.(request)), (isSkipped) =>
+    const lifted = andThen(this.askSkip(rule.skip, request, rule.dryRun), (isSkipped) =>
       isSkipped ? this.bill.lift((charged) => charged === rule) : undefined,
     );
     return andThen(lifted, () => this.liftEachSkipped(request));
+  }
+
+  private askSkip(
+    skip: FromRequest<unknown> | undefined,
+    request: RateLimitRequest,
+    isDryRun: boolean = this.runtime.policies.dryRun,
+  ): MaybePromise<unknown> {
+    return attempt(
+      () => skip && EarlyRequest.ask(skip, request),
+      (error) => raise({ error, isDryRun }, this.plan),
+    );
   }
 
   /** The checks that start-up could not make, because a function chose the limits. */

@@ -16,13 +16,15 @@ export class AddressReader {
     private readonly platformTrust: ProxyTrust,
   ) {}
 
-  addressOf(origin: Origin): string {
+  /** Gives nothing for a caller who hung up before the address could be read. */
+  addressOf(origin: Origin): string | undefined {
     const isForwarded = origin.headers?.['x-forwarded-for'] !== undefined;
     const peer = origin.socket?.remoteAddress;
     let address: string | undefined;
     if (this.ownTrust && origin.socket) address = isForwarded ? this.ownTrust(origin) : peer;
     else address = origin.ip ?? (isForwarded ? this.platformTrust(origin) : peer);
     if (isForwarded) this.warnOfMistakes(origin, address === peer);
+    if (address === undefined && hasHungUp(origin)) return undefined;
     return (typeof address === 'string' && this.keys.keyOf(address)) || UNKNOWN_ADDRESS;
   }
 
@@ -47,4 +49,9 @@ export class AddressReader {
         'all callers share one budget until you set trustProxy in RateLimitModule, such as 1.',
     );
   }
+}
+
+/** A TCP socket that was reset has lost its peer before it is destroyed. A pipe has no port. */
+function hasHungUp({ socket }: Origin): boolean {
+  return socket?.destroyed === true || socket?.localPort !== undefined;
 }
