@@ -24,7 +24,7 @@ export class RowPages implements Pages {
 
   get(id: number): Page | undefined {
     const known = this.changed.get(id) ?? this.decoded.get(id);
-    if (known || this.isCleared) return known;
+    if (known || this.isCleared || this.deleted.has(id)) return known;
     const data = this.rows.get(id);
     // oxlint-disable-next-line typescript/only-throw-error -- control flow, which needs no stack
     if (data === undefined) throw new PageNeeded(this.rows, id);
@@ -38,6 +38,7 @@ export class RowPages implements Pages {
 
   delete(id: number): void {
     this.changed.delete(id);
+    this.decoded.delete(id);
     this.deleted.add(id);
   }
 

@@ -87,6 +87,13 @@ local function withItem(page, slot, time, amount)
   return sub(page, 1, slot * 16) .. pack('<dd', time, amount) .. sub(page, slot * 16 + 17)
 end
 
+local function isEmptyPage(page)
+  for from = 9, #page, 16 do
+    if read('<d', page, from) > 0 then return false end
+  end
+  return true
+end
+
 local function sealTail(t)
   local below, level, span = t.tail, 1, PAGE_ITEMS
   setPage(t, 0, t.length / PAGE_ITEMS - 1, below)
@@ -334,8 +341,13 @@ end
 
 -- Expired pages are deleted a few at a time, which is faster than new ones can be made.
 local function savePages(t, ttl)
-  if t.changed then
-    for id in pairs(t.changed) do call('HSET', t.pagesKey, string.format('%d', id), t.pages[id]) end
+  for id in pairs(t.changed or {}) do
+    local page, field = t.pages[id], string.format('%d', id)
+    if isEmptyPage(page) then
+      call('HDEL', t.pagesKey, field)
+    else
+      call('HSET', t.pagesKey, field, page)
+    end
   end
   for _ = 1, min(floor(t.head / PAGE_ITEMS) - t.swept, PAGES_SWEPT_PER_WRITE) do
     t.swept = t.swept + 1
