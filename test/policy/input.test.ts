@@ -221,7 +221,10 @@ describe('fuzzing', () => {
     let accepted = 0;
     const property = fc.asyncProperty(text, async (window) => {
       const result = await read({ window });
-      if (typeof result === 'string') return expect(result).toMatch(/^The policy 'p': window /);
+      if (typeof result === 'string') {
+        expect(result).toMatch(/^The policy 'p': window /);
+        return;
+      }
       const [, amount, unit] = /^([\d._ ]+)(\D+)$/.exec(window.trim());
       const unitMs =
         UNIT_MS[
