@@ -138,6 +138,18 @@ function contract(optionsOf: () => Promise<RateLimitOptions>) {
     expect(await raised.peek('ann')).toMatchObject({ remaining: 15 });
   });
 
+  it('does not refund what a bucket refilled at an earlier, faster rate', async () => {
+    const bucket = { ...perSecond, algorithm: 'token-bucket' } as const;
+    const { limiter, factory, clock, left } = await start(bucket);
+    const held = await factory
+      .create('api', { ...bucket, limit: 1000 })
+      .reserve('ann', { cost: 80 });
+    clock.now = 50;
+    await limiter.consume('ann', { cost: 60 });
+    await held.cancel();
+    expect(await left()).toBe(40);
+  });
+
   it('holds a slot until its reservation ends', async () => {
     const { limiter } = await start({ key: 'user', concurrency: 1 });
     const held = await limiter.reserve('ann');
