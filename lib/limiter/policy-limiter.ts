@@ -22,7 +22,9 @@ export class PolicyLimiter {
 
   /** Charges the cost if it fits, and tells how that went. A refusal costs nothing. */
   async tryConsume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
-    return andThen(this.#desk.decide('consume', caller, options), decisionOf);
+    // Spelled out, since V8 cannot inline a callback through a helper that everything shares.
+    const ruling = this.#desk.decide('consume', caller, options);
+    return ruling instanceof Promise ? ruling.then(decisionOf) : decisionOf(ruling);
   }
 
   /**
