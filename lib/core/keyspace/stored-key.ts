@@ -1,7 +1,7 @@
 import { digest } from '../digest.js';
 
 /** Long enough for the API keys of the large LLM providers, which are then not hashed per call. */
-const LONGEST_KEPT_WHOLE = 192;
+export const LONGEST_KEPT_WHOLE = 192;
 
 /** V8 copies a shorter substring, and points into the original for a longer one. */
 const SHORTEST_SLICE = 13;

@@ -12,8 +12,8 @@ interface IoClient extends ErrorEmitter {
   status: string;
   isCluster?: boolean;
   slots?: (string[] | undefined)[];
-  eval(script: string, keyCount: number, ...rest: (string | Buffer)[]): ScriptReply;
-  evalsha(sha: string, keyCount: number, ...rest: (string | Buffer)[]): ScriptReply;
+  eval(script: string, keyCount: number, ...rest: string[]): ScriptReply;
+  evalsha(sha: string, keyCount: number, ...rest: string[]): ScriptReply;
 }
 
 /** What is used of node-redis. */
@@ -21,8 +21,8 @@ interface NodeClient extends ErrorEmitter {
   isOpen: boolean;
   isReady?: boolean;
   slots?: ({ master: { address: string } } | undefined)[];
-  eval(script: string, options: { keys: string[]; arguments: Buffer[] }): ScriptReply;
-  evalSha(sha: string, options: { keys: string[]; arguments: Buffer[] }): ScriptReply;
+  eval(script: string, options: { keys: string[]; arguments: string[] }): ScriptReply;
+  evalSha(sha: string, options: { keys: string[]; arguments: string[] }): ScriptReply;
 }
 
 /** One face for the Redis clients. */
@@ -34,7 +34,7 @@ export interface Connection {
   /** The address of the master that the client believes holds a slot. */
   ownerOf(slot: number): string | undefined;
   /** Runs the script by its hash, or by its source when the server does not know it. */
-  runScript(bySource: boolean, keys: string[], input: Buffer): ScriptReply;
+  runScript(bySource: boolean, keys: string[], input: string): ScriptReply;
 }
 
 export function connectionOf(client: unknown): Connection {

@@ -50,6 +50,7 @@ export class RedisDriver implements Driver {
     const { connection } = this;
     const serial = ++this.serial;
     const lane = this.freeLanes.pop() ?? this.laneCount++;
+    const laneKey = `${this.prefix}{${this.partitionOf(calls[0].names[0])}}lane:${this.sender}:${lane}`;
     const patienceMs = this.timeoutMs * PATIENCE;
     let bySource = false;
     try {
@@ -60,10 +61,16 @@ export class RedisDriver implements Driver {
         }
         const sentAt = performance.now();
         const deadline = Math.ceil(sentAt + this.clockOffset) + patienceMs;
-        const request = encode(calls, { serial, deadline, patienceMs, now: delivery.now });
-        const keys = this.keysOf(lane, request.names, request.pagedNames);
+        const { keys, input } = encode(calls, {
+          serial,
+          deadline,
+          patienceMs,
+          now: delivery.now,
+          laneKey,
+          keyOf: this.keyOf,
+        });
         try {
-          const reply = decode(calls, await connection.runScript(bySource, keys, request.input));
+          const reply = decode(calls, await connection.runScript(bySource, keys, input));
           this.clockOffset = reply.serverTime - performance.now();
           if (reply.verdicts) return reply.verdicts;
           // Once its lane may have expired, nothing tells whether an earlier run was carried out.
@@ -94,15 +101,6 @@ export class RedisDriver implements Driver {
 
   close(): void {}
 
-  private keysOf(lane: number, names: string[], pagedNames: string[]): string[] {
-    const tag = this.partitionOf(names[0]);
-    const keys = [`${this.prefix}{${tag}}lane:${this.sender}:${lane}`];
-    for (const name of names) keys.push(this.keyOf(name));
-    for (const name of pagedNames) keys.push(`${this.keyOf(name)}:pages`);
-    return keys;
-  }
-
-  private keyOf(name: string): string {
-    return `${this.prefix}{${name.slice(0, TAG_LENGTH)}}${name.slice(TAG_LENGTH)}`;
-  }
+  private readonly keyOf = (name: string): string =>
+    `${this.prefix}{${name.slice(0, TAG_LENGTH)}}${name.slice(TAG_LENGTH)}`;
 }

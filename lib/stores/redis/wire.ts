@@ -1,25 +1,8 @@
 import { takeEpochs } from '../../core/algorithms/tally.js';
 import { type Call, storedWindowOf } from '../shared/driver.js';
-import type { Budget, Operation, Take, Verdict } from '../store.js';
+import type { Budget, Claim, Verdict } from '../store.js';
 
-// The numbers by which the script knows these.
-const OPERATIONS: Record<Operation, number> = {
-  charge: 0,
-  peek: 1,
-  overrun: 2,
-  refund: 3,
-  renew: 4,
-  reset: 5,
-  block: 6,
-};
-const KINDS = { 'fixed-window': 0, 'sliding-window': 1, 'token-bucket': 2, slots: 3 };
-const TAKES: Record<Take, number> = { nothing: 0, final: 1, refundable: 2 };
-const DONE = 0;
-
-const HEADER_BYTES = 42;
-const TALLY_BYTES = 9;
-const CALL_BYTES = 2;
-const MOST_CLAIM_BYTES = 68;
+const KINDS = { 'fixed-window': 'fixed', 'sliding-window': 'sliding', 'token-bucket': 'bucket' };
 
 export interface Envelope {
   /** Rises with each batch of a process. */
@@ -28,16 +11,19 @@ export interface Envelope {
   deadline: number;
   patienceMs: number;
   now: number | undefined;
+  laneKey: string;
+  keyOf(this: void, name: string): string;
 }
 
 /** A batch in the form that the script takes. */
 export interface Request {
-  /** Each key of the batch once. */
-  names: string[];
-  /** Those of `names` that also have a hash of pages. */
-  pagedNames: string[];
-  /** Little-endian, with every amount a double, since Lua would round it as text. */
-  input: Buffer;
+  /** The lane, each key of the batch once, and then the hashes of their pages. */
+  keys: string[];
+  /**
+   * One flat JSON list: the envelope; for each key its kind, its window and the position of its
+   * pages; and for each call its operation, the number of its claims, and those.
+   */
+  input: string;
 }
 
 export interface Reply {
@@ -47,65 +33,49 @@ export interface Reply {
 }
 
 export function encode(calls: readonly Call[], envelope: Envelope): Request {
+  const keys = [envelope.laneKey];
   const positions = new Map<string, number>();
   const budgets: Budget[] = [];
-  const names: string[] = [];
-  const claimPositions: number[] = [];
-  for (const call of calls) {
-    call.names.forEach((name, index) => {
-      let position = positions.get(name);
+  let claimCount = 0;
+  let callFields = '';
+  for (const { operation, claims, names } of calls) {
+    callFields += `,"${operation}",${claims.length}`;
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
+      let position = positions.get(names[index]);
       if (position === undefined) {
-        positions.set(name, (position = names.push(name)));
-        budgets.push(call.claims[index].budget);
+        positions.set(names[index], (position = keys.push(envelope.keyOf(names[index]))));
+        budgets.push(claim.budget);
       }
-      claimPositions.push(position);
-    });
+      const { take, dryRun, limit, cost, pending, blockMs } = claim;
+      callFields += `,${position},"${take}",${dryRun ? 1 : 0},${limit},${cost},${pending},${blockMs}`;
+      if (operation === 'refund' || operation === 'renew') callFields += receiptFields(claim);
+    }
+    claimCount += claims.length;
   }
 
-  const out = Buffer.allocUnsafe(
-    HEADER_BYTES +
-      names.length * TALLY_BYTES +
-      calls.length * CALL_BYTES +
-      claimPositions.length * MOST_CLAIM_BYTES,
-  );
-  let at = out.writeDoubleLE(envelope.serial, 0);
-  at = out.writeDoubleLE(envelope.deadline, at);
-  at = out.writeDoubleLE(envelope.patienceMs, at);
-  at = out.writeDoubleLE(envelope.now ?? -1, at);
-  at = out.writeDoubleLE(takeEpochs(claimPositions.length), at);
-  at = out.writeUInt16LE(names.length, at);
-  for (const budget of budgets) {
-    out[at++] = KINDS[budget.holdsSlots ? 'slots' : budget.algorithm];
-    at = out.writeDoubleLE(storedWindowOf(budget), at);
-  }
-  let written = 0;
-  for (const { operation, claims } of calls) {
-    out[at++] = OPERATIONS[operation];
-    out[at++] = claims.length;
-    for (const claim of claims) {
-      at = out.writeUInt16LE(claimPositions[written++], at);
-      out[at++] = TAKES[claim.take];
-      out[at++] = claim.dryRun ? 1 : 0;
-      at = out.writeDoubleLE(claim.limit, at);
-      at = out.writeDoubleLE(claim.cost, at);
-      at = out.writeDoubleLE(claim.pending, at);
-      at = out.writeDoubleLE(claim.blockMs, at);
-      if (operation !== 'refund' && operation !== 'renew') continue;
-      const { epoch = -1, mark = 0, time = 0, amount = 0 } = claim.receipt ?? {};
-      for (const field of [epoch, mark, time, amount]) at = out.writeDoubleLE(field, at);
-    }
-  }
-  const pagedNames = names.filter((_, index) => budgets[index].algorithm === 'sliding-window');
-  return { names, pagedNames, input: out.subarray(0, at) };
+  const { serial, deadline, patienceMs, now = -1 } = envelope;
+  let input = `[${serial},${deadline},${patienceMs},${now},${takeEpochs(claimCount)},${budgets.length}`;
+  budgets.forEach((budget, index) => {
+    const pages = budget.algorithm === 'sliding-window' ? keys.push(`${keys[index + 1]}:pages`) : 0;
+    const kind = budget.holdsSlots ? 'slots' : KINDS[budget.algorithm];
+    input += `,"${kind}",${storedWindowOf(budget)},${pages}`;
+  });
+  return { keys, input: `${input}${callFields}]` };
+}
+
+function receiptFields({ receipt }: Claim): string {
+  return receipt
+    ? `,${receipt.epoch},${receipt.mark},${receipt.time},${receipt.amount}`
+    : ',-1,0,0,0';
 }
 
 /** A client may be set to give integers as strings. */
 export function decode(calls: readonly Call[], reply: readonly (number | string)[]): Reply {
   let at = 0;
   const next = (): number => Number(reply[at++]);
-  const isDone = next() === DONE;
   const serverTime = next();
-  if (!isDone) return { serverTime, verdicts: undefined };
+  if (reply.length === 1) return { serverTime, verdicts: undefined };
 
   const verdicts = calls.map(({ operation, claims }) =>
     claims.map(({ take }): Verdict => {

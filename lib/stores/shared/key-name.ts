@@ -1,7 +1,10 @@
 import { digest } from '../../core/digest.js';
+import { remembering } from '../../core/remembering.js';
 import type { Budget, Claim } from '../store.js';
 
 const budgetHashes = new WeakMap<Budget, string>();
+
+const hashOfKey = remembering((key) => digest(key).slice(0, 22));
 
 /**
  * Names a key on a shared store: 132 bits of the hash of the caller's key, then 66 of the
@@ -13,5 +16,5 @@ export function nameOf({ budget, key }: Claim): string {
   if (budgetHash === undefined) {
     budgetHashes.set(budget, (budgetHash = digest(budget.id).slice(0, 11)));
   }
-  return `${digest(key).slice(0, 22)}:${budgetHash}`;
+  return `${hashOfKey(key)}:${budgetHash}`;
 }

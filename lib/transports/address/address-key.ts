@@ -1,14 +1,11 @@
 import { isIPv4, isIPv6 } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { ownCopy } from '../../core/keyspace/stored-key.js';
+import { remembering } from '../../core/remembering.js';
 
 const MAPPED = '::ffff:';
 
 /** No address is longer, even with a zone, brackets and a port. */
 const LONGEST_ADDRESS = 96;
-
-/** Parsing IPv6 takes longer than all the rest of a decision, and callers come back. */
-const REMEMBERED_ADDRESSES = 4096;
 
 /** `192.0.2.1:5000` and `[2001:db8::1]:5000`, as some proxies write them, lose their port. */
 export function withoutPort(text: string): string {
@@ -18,7 +15,8 @@ export function withoutPort(text: string): string {
 
 /** Turns the ways to write one caller's address into one key. */
 export class AddressKeys {
-  private remembered = new Map<string, string>();
+  /** Parsing IPv6 takes longer than all the rest of a decision. */
+  private readonly keyOfOther = remembering((text) => this.parse(withoutPort(text.trim())));
 
   constructor(private readonly ipv6Prefix: number) {}
 
@@ -26,14 +24,7 @@ export class AddressKeys {
   keyOf(text: string): string | undefined {
     if (text.length > LONGEST_ADDRESS) return undefined;
     const plain = text.startsWith(MAPPED) ? text.slice(MAPPED.length) : text;
-    if (isIPv4(plain)) return plain;
-
-    let key = this.remembered.get(text);
-    if (key !== undefined) return key;
-    key = this.parse(withoutPort(text.trim()));
-    if (this.remembered.size === REMEMBERED_ADDRESSES) this.remembered = new Map();
-    if (key !== undefined) this.remembered.set(ownCopy(text), key);
-    return key;
+    return isIPv4(plain) ? plain : this.keyOfOther(text);
   }
 
   private parse(text: string): string | undefined {
