@@ -22,9 +22,10 @@ export class RateLimitException extends HttpException {
     const body = bodyOf(decision);
     const { stackTraceLimit } = Error;
     // Unlike an assignment, this does not throw where the built-in objects are frozen.
-    Reflect.set(Error, 'stackTraceLimit', 0);
+    Reflect.set(Error, 'stackTraceLimit', undefined);
     super(body, HttpStatus.TOO_MANY_REQUESTS);
     Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+    this.stack = `${this.name}: ${this.message}`;
   }
 
   /** The body of the 429, for a filter that sends its own. */

@@ -1,6 +1,6 @@
 import { MAX_LIMIT } from '../core/bounds.js';
 import { readWhole } from '../core/loose-input.js';
-import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
+import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import { keyFromFunction, keyOfUser } from './caller-key.js';
 import { CompiledPolicy } from './compiled-policy.js';
 import { EarlyRequest, LATER } from './early-request.js';
@@ -65,12 +65,22 @@ export class Resolution {
   add(items: readonly Resolvable[], from: number = 0): MaybePromise<void> {
     for (let index = from; index < items.length; index++) {
       const item = items[index];
-      const step = attempt(
-        () => (item instanceof CompiledPolicy ? this.addPolicy(item) : this.addRule(item)),
-        (error) => this.noteFault(item, error),
-      );
-      if (step) return step.then(() => this.add(items, index + 1));
+      try {
+        const asking = item instanceof CompiledPolicy ? this.addPolicy(item) : this.addRule(item);
+        if (asking) return this.resumeAfter(asking, items, index);
+      } catch (error) {
+        this.noteFault(item, error);
+      }
     }
+  }
+
+  private async resumeAfter(
+    asking: Promise<void>,
+    items: readonly Resolvable[],
+    index: number,
+  ): Promise<void> {
+    await asking.catch((error: unknown) => this.noteFault(items[index], error));
+    await this.add(items, index + 1);
   }
 
   private noteFault(item: Resolvable, error: unknown): void {

@@ -8,34 +8,40 @@ import type { RateLimitRequest } from '../../policy/request.js';
 import type { Rule } from '../../policy/rule.js';
 import type { RuleClaim } from '../../policy/rule-claim.js';
 import { isRefused, type Verdict } from '../../stores/store.js';
-import { writeRetryHeaders } from '../../transports/headers/retry-headers.js';
 import { needsOutcome, type Plan } from '../discovery/plan.js';
 import type { Runtime } from '../runtime.js';
 import { Lifecycle } from './lifecycle.js';
+import { ReplyHeaders } from './reply-headers.js';
+
+/** Nothing if a request may go on. A refusal is returned, since a throw costs more than the rest. */
+export type Refusal = RateLimitException | undefined | void;
 
 const everyRule = (): boolean => true;
 
-/** What the guard has charged one request, and what its client is told of that. */
+/** What the guard has charged one request. */
 export class Bill {
   /** Present if the request holds something that its end has to correct. */
   lifecycle: Lifecycle | undefined;
   /** Made only if a charge may have to be corrected. */
   private holdings: Holdings | undefined;
+  private readonly headers: ReplyHeaders;
 
   constructor(
     private readonly plan: Plan,
     private readonly runtime: Runtime,
     private readonly args: unknown[],
     private readonly asker: { request(): RateLimitRequest },
-  ) {}
+  ) {
+    this.headers = new ReplyHeaders(plan, runtime.headers, args[1]);
+  }
 
   /** The claims that have been charged and kept. */
   get claims(): readonly RuleClaim[] {
     return this.holdings?.ruling.claims ?? [];
   }
 
-  /** Charges all of the claims, or throws and leaves nothing of the request charged. */
-  charge(claims: RuleClaim[], mayBeTakenBack: boolean): MaybePromise<void> {
+  /** Charges all of the claims, or refuses and leaves nothing of the request charged. */
+  charge(claims: RuleClaim[], mayBeTakenBack: boolean): MaybePromise<Refusal> {
     if (claims.length === 0) return;
     const { engine } = this.runtime;
     const { holdings: earlier } = this;
@@ -47,25 +53,15 @@ export class Bill {
       this.holdings ??= new Holdings(engine);
     }
     const answer = earlier ? this.chargeAfter(earlier, claims) : engine.run('charge', claims);
-    return andThen(answer, (verdicts) => {
-      const ruling = { claims, verdicts };
-      engine.reporter.decided(ruling, this.asker);
-      this.holdings?.add(ruling);
-      if (isRefused(claims, verdicts)) {
-        return andThen(earlier?.giveBack(everyRule), () => this.refuse(earlier?.ruling ?? ruling));
-      }
-      if (claims.some(({ rule }) => needsOutcome(rule))) this.follow();
-      this.writeHeaders(earlier?.ruling ?? ruling);
-    });
+    if (Array.isArray(answer)) return this.enter(claims, earlier, answer);
+    return answer.then(this.enter.bind(this, claims, earlier));
   }
 
   /** Takes back limits that turn out not to apply. */
   lift(isChosen: (rule: Rule) => boolean): MaybePromise<void> {
-    return andThen(this.holdings?.lift(isChosen), () => {
-      const { setHeader } = this.plan.transport;
-      if (setHeader) this.runtime.headers.remove(this.args[1], setHeader);
-      this.writeHeaders(this.holdings?.ruling ?? NO_LIMITS);
-    });
+    return andThen(this.holdings?.lift(isChosen), () =>
+      this.headers.replace(this.holdings?.ruling ?? NO_LIMITS),
+    );
   }
 
   /** Every guard has let the request through. Gives its reservation, if the handler settles. */
@@ -75,8 +71,8 @@ export class Bill {
     return new Reservation(this.holdings ?? new Holdings(this.runtime.engine), false);
   }
 
-  /** For a handler that starts after it was given up on. It throws if the slots have gone. */
-  retakeSlots(): MaybePromise<void> {
+  /** For a handler that starts after it was given up on. The slots may have gone to others. */
+  retakeSlots(): MaybePromise<Refusal> {
     const isSlot = ({ budget }: Rule): boolean => budget.holdsSlots;
     const slots = this.claims.filter(({ rule }) => isSlot(rule));
     return andThen(this.holdings?.lift(isSlot), () => this.charge(slots, true));
@@ -107,17 +103,27 @@ export class Bill {
     );
   }
 
-  private refuse(ruling: Ruling): never {
-    const decision = decisionOf(ruling);
-    const { setHeader } = this.plan.transport;
-    this.writeHeaders(ruling);
-    if (setHeader) writeRetryHeaders(decision.retryAfterMs, this.args[1], setHeader);
-    throw new RateLimitException(decision);
+  private enter(
+    claims: RuleClaim[],
+    earlier: Holdings | undefined,
+    verdicts: Verdict[],
+  ): MaybePromise<Refusal> {
+    const ruling = { claims, verdicts };
+    this.runtime.engine.reporter.decided(ruling, this.asker);
+    this.holdings?.add(ruling);
+    if (isRefused(claims, verdicts))
+      return earlier ? this.refuseAfter(earlier) : this.refuse(ruling);
+    if (this.holdings && claims.some(({ rule }) => needsOutcome(rule))) this.follow();
+    this.headers.write(earlier?.ruling ?? ruling);
   }
 
-  private writeHeaders(ruling: Ruling): void {
-    const { transport, hasCost, settles } = this.plan;
-    const { setHeader } = transport;
-    if (setHeader) this.runtime.headers.write(ruling, hasCost || settles, this.args[1], setHeader);
+  private refuseAfter(earlier: Holdings): MaybePromise<Refusal> {
+    return andThen(earlier.giveBack(everyRule), () => this.refuse(earlier.ruling));
+  }
+
+  private refuse(ruling: Ruling): Refusal {
+    const decision = decisionOf(ruling);
+    this.headers.write(ruling, decision.retryAfterMs);
+    return new RateLimitException(decision);
   }
 }

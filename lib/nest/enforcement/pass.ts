@@ -3,20 +3,28 @@ import { toGraphqlError } from '../../transports/graphql.js';
 import { isOwnException } from './rate-limit.filter.js';
 import type { Visit } from './visit.js';
 
+const NEXT_TICK = Promise.resolve();
+
 /** Runs a stage of a visit as a guard. A plain boolean saves Nest an `await`. */
 export function pass(visit: Visit, stage: 'beforeGuards' | 'afterGuards'): MaybePromise<boolean> {
   try {
-    const result = visit[stage]();
-    if (!result) return true;
-    return result.then(
-      () => true,
-      (error: unknown) => Promise.reject(prepare(error, visit)),
-    );
+    const refusal = stage === 'beforeGuards' ? visit.beforeGuards() : visit.afterGuards();
+    if (!refusal) return true;
+    return refusal instanceof Promise ? passLater(visit, refusal) : fail(visit, refusal);
   } catch (error) {
-    return Promise.reject(prepare(error, visit));
+    return fail(visit, error);
   }
 }
 
-function prepare(error: unknown, { plan }: Visit): unknown {
-  return !plan.isFiltered && isOwnException(error) ? toGraphqlError(error) : error;
+function passLater(visit: Visit, stage: Promise<unknown>): Promise<boolean> {
+  return stage.then(
+    (refusal) => !refusal || fail(visit, refusal),
+    (error: unknown) => fail(visit, error),
+  );
+}
+
+/** Rejects once Nest is waiting. A promise that is rejected before then costs Node far more. */
+function fail({ plan }: Visit, error: unknown): Promise<never> {
+  const reason = !plan.isFiltered && isOwnException(error) ? toGraphqlError(error) : error;
+  return new Promise((_resolve, reject) => void NEXT_TICK.then(() => reject(reason)));
 }

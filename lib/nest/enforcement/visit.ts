@@ -8,7 +8,7 @@ import type { Rule } from '../../policy/rule.js';
 import type { RuleClaim } from '../../policy/rule-claim.js';
 import { checkRules, type Plan } from '../discovery/plan.js';
 import type { Runtime } from '../runtime.js';
-import { Bill } from './bill.js';
+import { Bill, type Refusal } from './bill.js';
 import { raise } from './fault.js';
 
 /** One request on its way past its limits: which of them apply before the app's guards, and after. */
@@ -32,32 +32,28 @@ export class Visit {
     this.bill = new Bill(plan, runtime, this.args, this);
   }
 
-  /** Counts the attempt. It throws if the request is refused. */
-  beforeGuards(): MaybePromise<void> {
+  /** Counts the attempt. */
+  beforeGuards(): MaybePromise<Refusal> {
     const { enabled, skip, reader } = this.runtime;
     if (!enabled) return;
     const request = reader.early(this.plan.transport.originOf(this.args));
-    if (!skip) return this.chargeEarly(request);
-    return andThen(this.askSkip(skip, request), (isSkipped) => {
-      this.isSkipUndecided = isSkipped === LATER;
-      return this.isSkipUndecided || !isSkipped ? this.chargeEarly(request) : undefined;
-    });
+    return skip ? this.chargeEarlyUnless(skip, request) : this.chargeEarly(request);
   }
 
-  /** Spends the budgets. It throws if the request is refused. */
-  afterGuards(): MaybePromise<void> {
-    const { plan, args } = this;
-    const admit = (): void => void (this.reservation = this.bill.admit());
-    if (!this.hasLateWork() && !plan.cost?.actual) return admit();
+  /** Spends the budgets. */
+  afterGuards(): MaybePromise<Refusal> {
+    const { plan, args, context } = this;
+    if (!this.hasLateWork() && !plan.cost?.actual) return this.admit();
     const { transport } = plan;
     const asked = this.runtime.reader.late(
       transport.originOf(args),
       transport.rawOf(args),
-      this.context,
+      context,
     );
     return andThen(asked, (request) => {
       this.lateRequest = request;
-      return andThen(this.liftSkipped(request), () => andThen(this.chargeLate(request), admit));
+      const charged = andThen(this.liftSkipped(request), () => this.chargeLate(request));
+      return andThen(charged, (refusal) => refusal ?? this.admit());
     });
   }
 
@@ -73,20 +69,38 @@ export class Visit {
     return this.late !== undefined || this.undecided !== undefined || this.isSkipUndecided;
   }
 
-  private chargeEarly(request: EarlyRequest): MaybePromise<void> {
-    const resolution = new Resolution(request, this.plan);
-    return andThen(resolution.add(this.plan.items), () => {
-      const { claims, fault } = resolution;
-      this.late = resolution.late;
-      this.undecided = resolution.undecided;
-      this.checkChosen(claims);
-      const charged = this.bill.charge(claims, this.hasLateWork());
-      // A request with a bad key still counts on its other limits, so it cannot be sent freely.
-      return fault ? andThen(charged, () => raise(fault, this.plan)) : charged;
+  private admit(): void {
+    this.reservation = this.bill.admit();
+  }
+
+  private chargeEarlyUnless(
+    skip: FromRequest<unknown>,
+    request: EarlyRequest,
+  ): MaybePromise<Refusal> {
+    return andThen(this.askSkip(skip, request), (isSkipped) => {
+      this.isSkipUndecided = isSkipped === LATER;
+      return this.isSkipUndecided || !isSkipped ? this.chargeEarly(request) : undefined;
     });
   }
 
-  private chargeLate(request: RateLimitRequest): MaybePromise<void> {
+  private chargeEarly(request: EarlyRequest): MaybePromise<Refusal> {
+    const resolution = new Resolution(request, this.plan);
+    const asking = resolution.add(this.plan.items);
+    return asking
+      ? asking.then(this.chargeResolved.bind(this, resolution))
+      : this.chargeResolved(resolution);
+  }
+
+  private chargeResolved({ claims, fault, late, undecided }: Resolution): MaybePromise<Refusal> {
+    this.late = late;
+    this.undecided = undecided;
+    this.checkChosen(claims);
+    const charged = this.bill.charge(claims, this.hasLateWork());
+    // A request with a bad key still counts on its other limits, so it cannot be sent freely.
+    return fault ? andThen(charged, (refusal) => refusal ?? raise(fault, this.plan)) : charged;
+  }
+
+  private chargeLate(request: RateLimitRequest): MaybePromise<Refusal> {
     const { plan, late } = this;
     if (!late) return;
     const resolution = new Resolution(request, plan);

@@ -20,8 +20,9 @@ export const watchInterceptor: NestInterceptor = {
     const lifecycle = bill.follow();
     const settlement =
       actual && reservation && new Settlement(actual, visit.request(), reservation, label);
-    return andThen(lifecycle.hasLapsed ? bill.retakeSlots() : undefined, () =>
-      new ResultWatch(lifecycle, settlement, callback).follow(next.handle()),
-    );
+    return andThen(lifecycle.hasLapsed ? bill.retakeSlots() : undefined, (refusal) => {
+      if (refusal) throw refusal;
+      return new ResultWatch(lifecycle, settlement, callback).follow(next.handle());
+    });
   },
 };

@@ -2,6 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import proxyaddr from 'proxy-addr';
 import { invalid } from '../../core/bounds.js';
 import { readWhole, unquote, unquoteFlag } from '../../core/loose-input.js';
+import { remembering } from '../../core/remembering.js';
 import type { Origin } from '../transport.js';
 import { withoutPort } from './address-key.js';
 
@@ -33,7 +34,8 @@ function predicateOf(option: unknown): (address: string, hop: number) => boolean
   });
   try {
     const isInRange = proxyaddr.compile(ranges);
-    return (address, hop) => address !== undefined && isInRange(withoutPort(address), hop);
+    const isTrusted = remembering((address) => isInRange(withoutPort(address), 0));
+    return (address) => address !== undefined && isTrusted(address);
   } catch (cause) {
     throw Object.assign(invalid('trustProxy', EXPECTED, option), { cause });
   }

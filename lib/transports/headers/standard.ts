@@ -6,6 +6,8 @@ interface RuleText {
   /** The policy's parameters after its quota. */
   window: string;
   unit: string;
+  /** The policy's member as last written, which seldom changes. */
+  last?: { limit: number; hasCost: boolean; member: string };
 }
 
 const texts = new WeakMap<Rule, RuleText>();
@@ -30,6 +32,14 @@ function textOf(rule: Rule): RuleText {
   return text;
 }
 
+function policyMember(text: RuleText, limit: number, hasCost: boolean): string {
+  if (text.last?.limit !== limit || text.last.hasCost !== hasCost) {
+    const member = `${text.name};q=${limit}${text.window}${hasCost ? text.unit : ''}`;
+    text.last = { limit, hasCost, member };
+  }
+  return text.last.member;
+}
+
 /** `a` and `w` are the draft's names. Today's clients read the same numbers from `r` and `t`. */
 export const standard: HeaderWriter = {
   descriptions: {
@@ -41,12 +51,12 @@ export const standard: HeaderWriter = {
     let policies = '';
     let states = '';
     for (let index = 0; index < claims.length; index++) {
-      const { name, window, unit } = textOf(claims[index].rule);
+      const text = textOf(claims[index].rule);
       const { remaining } = verdicts[index];
       const reset = toSeconds(resetMsOf(verdicts[index]));
       const comma = index === 0 ? '' : ', ';
-      policies += `${comma}${name};q=${claims[index].limit}${window}${hasCost ? unit : ''}`;
-      states += `${comma}${name};a=${remaining};w=${reset};r=${remaining};t=${reset}`;
+      policies += comma + policyMember(text, claims[index].limit, hasCost);
+      states += `${comma}${text.name};a=${remaining};w=${reset};r=${remaining};t=${reset}`;
     }
     set(response, 'ratelimit-policy', policies);
     set(response, 'ratelimit', states);

@@ -4,15 +4,18 @@ import type { DynamicModule, INestApplication } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { HOST } from './transport.js';
 
+/** The cheapest way to trust one proxy, since it parses no address. Fastify takes no count. */
+const isNearest = (_address: string, hop: number) => hop === 0;
+
 /** Callers are told apart by `X-Forwarded-For`, as behind a proxy. */
 async function adapterFor(platform: string) {
   if (platform === 'fastify') {
     const { FastifyAdapter } = await import('@nestjs/platform-fastify');
-    return new FastifyAdapter({ trustProxy: HOST });
+    return new FastifyAdapter({ trustProxy: isNearest });
   }
   const { ExpressAdapter } = await import('@nestjs/platform-express');
   const adapter = new ExpressAdapter();
-  adapter.set('trust proxy', HOST);
+  adapter.set('trust proxy', isNearest);
   return adapter;
 }
 
