@@ -92,7 +92,12 @@ export class PostgresDriver implements Driver {
     try {
       // Waiting for a lock in short spells shows that the server is busy, and not silent.
       const lockWaitMs = Math.ceil(timeoutMs / 2);
-      const opening = statements.lockAndRead(names, lockWaitMs, timeoutMs * IDLE_TIMEOUTS);
+      const opening = statements.lockAndRead(
+        names,
+        transaction.hasPages,
+        lockWaitMs,
+        timeoutMs * IDLE_TIMEOUTS,
+      );
       transaction.addRows(await session.query(opening));
       for (;;) {
         const progress = transaction.decide();

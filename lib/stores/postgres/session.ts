@@ -58,13 +58,13 @@ export class Session {
     }
   }
 
-  /** The rows of the last statement. */
+  /** The rows of all the statements, less those that only took a lock. */
   async query(sql: string): Promise<Row[]> {
     if (this.isReleased) throw new Error('the batch was abandoned');
     try {
       const result = await this.client.query(sql);
       this.delivery.heard();
-      return (Array.isArray(result) ? result[result.length - 1] : result).rows;
+      return [result].flat().flatMap(({ rows }) => (rows[0]?.key === undefined ? [] : rows));
     } catch (error) {
       throw sqlStateOf(this.lostBy) ? this.lostBy : error;
     }

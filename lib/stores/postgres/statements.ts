@@ -62,21 +62,29 @@ export class Statements {
   }
 
   /**
-   * Opens a transaction and locks the keys. The last result holds the time, in a row with no key,
-   * and the first two rows of each key: its tally and its oldest page.
+   * Opens a transaction, locks the keys, and reads the time, in a row with no key, and each key's
+   * tally. With `hasPages` it also reads each key's oldest page, which expiry is about to need.
+   * Every statement is planned anew on each call, so several small ones beat one clever one.
    */
-  lockAndRead(keys: readonly string[], lockWaitMs: number, idleMs: number): string {
-    const list = textArray(keys);
+  lockAndRead(
+    keys: readonly string[],
+    hasPages: boolean,
+    lockWaitMs: number,
+    idleMs: number,
+  ): string {
+    const list = textArray(keys.toSorted());
+    const rows = hasPages
+      ? `SELECT wanted AS key, page::text, data FROM unnest(${list}) wanted, LATERAL (
+          SELECT page, data FROM ${this.table} WHERE key = wanted AND page >= 0 ORDER BY page LIMIT 2
+        ) first_rows`
+      : `SELECT key, page::text, data FROM ${this.table} WHERE key = ANY(${list}) AND page = 0`;
     return `
       BEGIN ISOLATION LEVEL READ COMMITTED;
       SET LOCAL lock_timeout = ${lockWaitMs};
       SET LOCAL idle_in_transaction_session_timeout = ${idleMs};
-      SELECT count(pg_advisory_xact_lock(id)) FROM
-        (SELECT hashtextextended(key, ${this.lockSeed}) id FROM unnest(${list}) key ORDER BY 1) ids;
-      SELECT '' AS key, '' AS page, ${NOW_MS}::text AS data UNION ALL
-      SELECT wanted, page::text, data FROM unnest(${list}) wanted, LATERAL (
-        SELECT page, data FROM ${this.table} WHERE key = wanted AND page >= 0 ORDER BY page LIMIT 2
-      ) first_rows`;
+      SELECT pg_advisory_xact_lock(hashtextextended(unnest(${list}), ${this.lockSeed}));
+      SELECT '' AS key, ${NOW_MS}::text AS data;
+      ${rows}`;
   }
 
   readPages(refs: PageRef[]): string {

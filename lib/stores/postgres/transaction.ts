@@ -19,6 +19,12 @@ export class Transaction {
     private readonly givenTime: number | undefined,
   ) {}
 
+  get hasPages(): boolean {
+    return this.calls.some(({ claims }) =>
+      claims.some(({ budget }) => budget.algorithm === 'sliding-window'),
+    );
+  }
+
   addRows(rows: Row[]): void {
     for (const { key, page, data } of rows) {
       if (key === '') this.serverTime = Number(data);
