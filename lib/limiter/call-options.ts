@@ -1,5 +1,6 @@
 import { invalid, show } from '../core/bounds.js';
 import { readDuration, readFields } from '../core/loose-input.js';
+import { remembering } from '../core/remembering.js';
 import type { Cost } from '../policy/cost.js';
 import type { Duration } from '../policy/limit.js';
 
@@ -50,6 +51,10 @@ const PEEK_FIELDS = ['cost'];
 const SELECT_FIELDS = ['only'];
 const ALL_FIELDS = [...CONSUME_FIELDS, ...SELECT_FIELDS];
 
+const readWaitText = remembering((text) => readDuration(text, 'maxWait', 0));
+const readMaxWait = (value: unknown): number =>
+  typeof value === 'string' ? readWaitText(value) : readDuration(value, 'maxWait', 0);
+
 /** Throws the reason of a signal that is aborted already. */
 export function readCall(verb: Verb, options: unknown): Call {
   const known = verb === 'peek' ? PEEK_FIELDS : CONSUME_FIELDS;
@@ -60,7 +65,7 @@ export function readCall(verb: Verb, options: unknown): Call {
   signal?.throwIfAborted();
   return {
     cost,
-    maxWaitMs: maxWait === undefined ? 0 : readDuration(maxWait, 'maxWait', 0),
+    maxWaitMs: maxWait === undefined ? 0 : readMaxWait(maxWait),
     signal,
   };
 }

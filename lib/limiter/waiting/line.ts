@@ -10,10 +10,6 @@ export interface InLine {
   wake(): void;
 }
 
-export function lineIdOf({ budget, key }: RuleClaim): string {
-  return budget.id + key;
-}
-
 const ignore = (): void => {};
 
 /** The calls that wait for one key of one budget, in the order they came. */
@@ -25,8 +21,6 @@ export class Line {
   private readonly staying = new Set<InLine>();
   private attempt: Promise<void> | undefined;
   private lastVetting: Promise<void> = Promise.resolve();
-
-  constructor(readonly id: string) {}
 
   get first(): InLine | undefined {
     return this.members[0];

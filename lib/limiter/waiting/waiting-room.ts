@@ -1,7 +1,7 @@
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { RuleClaim } from '../../policy/rule-claim.js';
 import type { Operation, Verdict } from '../../stores/store.js';
-import { type InLine, Line, lineIdOf } from './line.js';
+import { type InLine, Line } from './line.js';
 
 export interface Runner {
   run(operation: Operation, claims: readonly RuleClaim[]): MaybePromise<Verdict[]>;
@@ -13,7 +13,8 @@ export interface Runner {
  */
 export class WaitingRoom {
   isClosed = false;
-  private readonly lines = new Map<string, Line>();
+  /** By budget, and then by key. */
+  private readonly lines = new Map<string, Map<string, Line>>();
   /** Those whose charge is under way. Any of their limits may turn out to be the one in the way. */
   readonly charging = new Set<InLine>();
   private tickets = 0;
@@ -24,14 +25,16 @@ export class WaitingRoom {
     return ++this.tickets;
   }
 
-  lineFor(claim: RuleClaim): Line | undefined {
-    return this.lines.get(lineIdOf(claim));
+  lineFor({ budget, key }: RuleClaim): Line | undefined {
+    return this.lines.get(budget.id)?.get(key);
   }
 
   join(member: InLine): Line {
-    const id = lineIdOf(member.claim);
-    let line = this.lines.get(id);
-    if (!line) this.lines.set(id, (line = new Line(id)));
+    const { budget, key } = member.claim;
+    let byKey = this.lines.get(budget.id);
+    if (!byKey) this.lines.set(budget.id, (byKey = new Map()));
+    let line = byKey.get(key);
+    if (!line) byKey.set(key, (line = new Line()));
     line.add(member);
     return line;
   }
@@ -39,8 +42,12 @@ export class WaitingRoom {
   leave(member: InLine, line: Line): void {
     const wasFirst = line.first === member;
     line.remove(member);
-    if (line.length === 0) this.lines.delete(line.id);
-    else if (wasFirst) line.first?.wake();
+    if (wasFirst) line.first?.wake();
+    if (line.length > 0) return;
+    const { budget, key } = member.claim;
+    const byKey = this.lines.get(budget.id);
+    if (byKey?.size === 1) this.lines.delete(budget.id);
+    else byKey?.delete(key);
   }
 
   /** Something was given back to these keys, so whoever waits for them may fit now. */
@@ -62,6 +69,6 @@ export class WaitingRoom {
   /** Each call that waits gets a last try, so that none keeps a closing app alive. */
   close(): void {
     this.isClosed = true;
-    for (const line of this.lines.values()) line.first?.wake();
+    for (const byKey of this.lines.values()) byKey.forEach((line) => line.first?.wake());
   }
 }

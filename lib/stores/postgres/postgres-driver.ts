@@ -14,7 +14,7 @@ const IDLE_TIMEOUTS = 4;
 
 /** Runs each batch as one transaction of two round trips: lock and read, then write and commit. */
 export class PostgresDriver implements Driver {
-  readonly maxBatchClaims = 32;
+  readonly maxBatchClaims = 64;
   /** Transactions on one key take turns, so only larger ones keep up with a flood on it. */
   readonly maxWaitingBatchClaims = 1024;
   /** Leaves most of a default pool of 10 to the app. */

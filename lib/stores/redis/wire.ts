@@ -1,6 +1,6 @@
 import { takeEpochs } from '../../core/algorithms/tally.js';
 import { type Call, storedWindowOf } from '../shared/driver.js';
-import type { Budget, Claim, Verdict } from '../store.js';
+import type { Budget, Verdict } from '../store.js';
 
 const KINDS = { 'fixed-window': 'fixed', 'sliding-window': 'sliding', 'token-bucket': 'bucket' };
 
@@ -32,42 +32,43 @@ export interface Reply {
   verdicts: Verdict[][] | undefined;
 }
 
+const NO_RECEIPT = { epoch: -1, mark: 0, time: 0, amount: 0 };
+
 export function encode(calls: readonly Call[], envelope: Envelope): Request {
   const keys = [envelope.laneKey];
   const positions = new Map<string, number>();
   const budgets: Budget[] = [];
+  const callFields: (number | string)[] = [];
   let claimCount = 0;
-  let callFields = '';
   for (const { operation, claims, names } of calls) {
-    callFields += `,"${operation}",${claims.length}`;
+    callFields.push(operation, claims.length);
     for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index];
+      const { budget, take, dryRun, limit, cost, pending, blockMs, receipt } = claims[index];
       let position = positions.get(names[index]);
       if (position === undefined) {
         positions.set(names[index], (position = keys.push(envelope.keyOf(names[index]))));
-        budgets.push(claim.budget);
+        budgets.push(budget);
       }
-      const { take, dryRun, limit, cost, pending, blockMs } = claim;
-      callFields += `,${position},"${take}",${dryRun ? 1 : 0},${limit},${cost},${pending},${blockMs}`;
-      if (operation === 'refund' || operation === 'renew') callFields += receiptFields(claim);
+      callFields.push(position, take, dryRun ? 1 : 0, limit, cost, pending, blockMs);
+      if (operation !== 'refund' && operation !== 'renew') continue;
+      const { epoch, mark, time, amount } = receipt ?? NO_RECEIPT;
+      callFields.push(epoch, mark, time, amount);
     }
     claimCount += claims.length;
   }
 
   const { serial, deadline, patienceMs, now = -1 } = envelope;
-  let input = `[${serial},${deadline},${patienceMs},${now},${takeEpochs(claimCount)},${budgets.length}`;
+  const fields: (number | string)[] = [serial, deadline, patienceMs, now];
+  fields.push(takeEpochs(claimCount), budgets.length);
   budgets.forEach((budget, index) => {
     const pages = budget.algorithm === 'sliding-window' ? keys.push(`${keys[index + 1]}:pages`) : 0;
-    const kind = budget.holdsSlots ? 'slots' : KINDS[budget.algorithm];
-    input += `,"${kind}",${storedWindowOf(budget)},${pages}`;
+    fields.push(
+      budget.holdsSlots ? 'slots' : KINDS[budget.algorithm],
+      storedWindowOf(budget),
+      pages,
+    );
   });
-  return { keys, input: `${input}${callFields}]` };
-}
-
-function receiptFields({ receipt }: Claim): string {
-  return receipt
-    ? `,${receipt.epoch},${receipt.mark},${receipt.time},${receipt.amount}`
-    : ',-1,0,0,0';
+  return { keys, input: JSON.stringify(fields.concat(callFields)) };
 }
 
 /** A client may be set to give integers as strings. */
