@@ -41,7 +41,9 @@ export function originOfSocket(socket: object, body?: unknown): Origin | undefin
     };
   }
   const upgrade = upgrades.get(socket);
-  return upgrade && { ...upgrade.origin, body, user: user ?? upgrade.request.user };
+  if (!upgrade) return undefined;
+  const { headers, socket: peer, query } = upgrade.origin;
+  return { headers, socket: peer, query, body, user: user ?? upgrade.request.user };
 }
 
 export const ws: Transport = {

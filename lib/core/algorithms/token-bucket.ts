@@ -67,6 +67,7 @@ export class TokenBucket extends Tally {
 
   protected age(now: number): void {
     this.used = this.usedLater(now);
+    if (this.used === 0) return;
     this.refilled = remainder(now - this.time, this.rate, this.refilled, this.windowMs);
   }
 

@@ -1,7 +1,8 @@
-import { applyDecorators, Controller } from '@nestjs/common';
+import { applyDecorators, Controller, Logger } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
   ClientGrpcProxy,
+  type ClientProxy,
   ClientProxyFactory,
   GrpcMethod,
   MessagePattern,
@@ -55,12 +56,20 @@ export async function serve(app: App, variant: string) {
 
 type Ask = (question: { caller: string }) => Observable<{ ok: boolean }>;
 
+const redisClients = new Map<number, ClientProxy>();
+
+// The clients would log into the tables.
+Logger.overrideLogger(false);
+
 export async function connect(port: number, variant: string): Promise<Call> {
   let ask: Ask;
   if (variant === 'grpc') {
     ({ ask } = new ClientGrpcProxy(grpcOptions(port)).getService<{ ask: Ask }>('Ping'));
   } else {
-    const client = ClientProxyFactory.create(settingsOf(port, variant));
+    // On Redis every client of a pattern gets every reply, so one serves all the callers.
+    const shared = variant === 'redis' ? redisClients.get(port) : undefined;
+    const client = shared ?? ClientProxyFactory.create(settingsOf(port, variant));
+    if (variant === 'redis') redisClients.set(port, client);
     ask = (question) => client.send(`ask-${port}`, question);
   }
   return (caller) =>
