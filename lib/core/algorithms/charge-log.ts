@@ -69,6 +69,8 @@ export class ChargeLog {
       if (length % PAGE_ITEMS === 0) this.sealTail();
     }
     const at = (length % PAGE_ITEMS) * 2;
+    // Left to itself an array grows by 16 items at least, and most logs are shorter than that.
+    if (at === this.tail.length) this.tail = this.tail.concat(this.tail).slice(0, PAGE_ITEMS * 2);
     this.tail[at] = time;
     this.tail[at + 1] = amount;
     this.length = length + 1;

@@ -34,7 +34,7 @@ export function decodeTally(data: string, tally: Tally): number {
     }
   } else if (tally instanceof SlidingWindow) {
     [tally.log.head, tally.log.length, tally.oldest, tally.newest] = rest;
-    tally.log.tail = fromSteps(rest.slice(4));
+    if (tally.log.length > 0) tally.log.tail = fromSteps(rest.slice(4));
   }
   return fields[7];
 }
