@@ -56,6 +56,17 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     ]);
   });
 
+  it('tells each caller the quota of their own plan', async () => {
+    const { get } = await start([
+      RateLimit(perMinute(({ query }) => query.quota, { name: 'plan' })),
+    ]);
+    for (const quota of [5, 50]) {
+      expect((await get(`/?quota=${quota}`)).headers['ratelimit-policy']).toBe(
+        `"plan";q=${quota};w=60`,
+      );
+    }
+  });
+
   it('writes one well-formed member for each limit, whatever its name or size', async () => {
     const odd = 'a"b\\c\r\nSet-Cookie: {x}\0 日本 100% \ud800';
     const { get } = await start([

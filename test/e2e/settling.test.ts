@@ -111,6 +111,13 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     ]);
   });
 
+  it('refunds nothing for a stream on part of which actual failed', async () => {
+    const actual = (item) => item.usage.total;
+    const { get, expectUsed } = await start(() => of({ usage: { total: 100 } }, {}), { actual });
+    await get('/');
+    await expectUsed(1000);
+  });
+
   it('shows actual the handler’s own result, inside other interceptors', async () => {
     const envelope = {
       intercept: (_context, next) => next.handle().pipe(map((result) => ({ result }))),

@@ -39,6 +39,32 @@ function contract(optionsOf: () => Promise<RateLimitOptions>) {
   };
   const perSecond = { key: 'user', limit: 100, window: '1s' } as const;
 
+  it('refills each key of a bucket at its own limit, and refunds by the rate of the time', async () => {
+    const bucket = { ...perSecond, algorithm: 'token-bucket' } as const;
+    const { limiter: large, factory, clock } = await start(bucket);
+    const small = factory.create('api', { ...bucket, limit: 10 });
+    await large.consume('bob', { cost: 100 });
+    await small.consume('cy', { cost: 10 });
+    const reservation = await large.reserve('ann', { cost: 100 });
+    clock.now = 500;
+    expect((await small.peek('cy')).remaining).toBe(5);
+
+    clock.now = 990;
+    await small.consume('ann', { cost: 9 });
+    await reservation.cancel();
+    expect((await small.peek('ann')).remaining).toBe(1);
+  });
+
+  it('settles after an extension that is still under way, and refunds the newest charge', async () => {
+    const { limiter, clock, left } = await start(perSecond);
+    const reservation = await limiter.reserve('ann', { cost: 40 });
+    clock.now = 500;
+    await Promise.all([reservation.extend(30), reservation.settle(50)]);
+    expect(await left()).toBe(50);
+    clock.now = 1000;
+    expect(await left()).toBe(90);
+  });
+
   describe.each(ALGORITHMS)('%s', (algorithm) => {
     it('charges what fits, nothing for a refusal, and tells the true wait', async () => {
       const { limiter, clock } = await start({ ...perSecond, algorithm });

@@ -44,6 +44,16 @@ describeServers(['Redis', 'Valkey'], (backend) => {
     }
   });
 
+  it('moves a key’s expiry when a charge makes it last longer', async () => {
+    const where = target();
+    const { factory, client } = await startOn(where);
+    const limiter = factory.create('api', { algorithm: 'token-bucket', limit: 10, window: '10h' });
+    await limiter.consume('ann');
+    const { resetMs } = await limiter.consume('ann', { cost: 9 });
+    const [key] = (await client.keys(`${where.space}*`)).filter((each) => !each.includes('}lane:'));
+    expect(await client.pttl(key)).toBeGreaterThan(resetMs - 60_000);
+  });
+
   it('keeps apart the budgets of different prefixes, however odd', async () => {
     for (const space of ['a', 'a:', 'a\r\nb', 'a\0', `"'`, 'ключ', undefined]) {
       const { limiter } = await startOn(target({ space }), { policies });
