@@ -7,7 +7,9 @@ import type { TallyTable } from './keyspace/tally-table.js';
 
 /** The answer of {@link Limiter.tryConsume}. Its times count from the `now` that was given. */
 export interface LimiterResult {
+  /** Whether the cost fitted, and so was charged. */
   allowed: boolean;
+  /** The limit per window. */
   limit: number;
   /** What is left after this call. */
   remaining: number;

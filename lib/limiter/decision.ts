@@ -3,6 +3,7 @@ import type { Verdict } from '../stores/store.js';
 
 /** How one limit stands after a decision. */
 export interface LimitStatus {
+  /** Its `name`, or the default, such as `chat-user-tokens-60s`. */
   name: string;
   /** `'concurrency'` for a concurrency limit. */
   unit: string;
@@ -10,7 +11,9 @@ export interface LimitStatus {
   windowMs: number;
   /** Whether the request fits this limit. In a dry run it may not, and still be admitted. */
   allowed: boolean;
+  /** Its amount for this caller. */
   limit: number;
+  /** What is left. It is 0 while the key is blocked. */
   remaining: number;
   /** The time until the whole limit is available again. */
   resetMs: number;
@@ -22,14 +25,19 @@ export interface LimitStatus {
  * all, `limit` and `remaining` are `Infinity`.
  */
 export interface Decision {
+  /** Whether the request was admitted. If not, nothing was charged. */
   allowed: boolean;
   /** Why it was refused. `'COST_EXCEEDS_LIMIT'` means that waiting cannot help. */
   code?: 'RATE_LIMITED' | 'COST_EXCEEDS_LIMIT';
   /** 0 when allowed, `Infinity` when waiting cannot help, and else the exact wait. */
   retryAfterMs: number;
+  /** The amount of the limit that speaks for the decision. */
   limit: number;
+  /** What is left of that limit. */
   remaining: number;
+  /** The time until that limit is whole again. */
   resetMs: number;
+  /** Every limit that applied. */
   limits: LimitStatus[];
   /** Whether it was decided without the store, which was down. */
   degraded: boolean;

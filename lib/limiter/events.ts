@@ -3,11 +3,13 @@ import type { Decision } from './decision.js';
 
 /** A limit refused a request, or would have but for a dry run. */
 export interface RefusedEvent {
+  /** Tells the events apart. */
   type: 'refused';
   /** The policy of the first limit that refused: its name, `'always'`, or `'Class.method'`. */
   policy: string;
   /** True if only dry runs refused, so that the request was admitted. */
   dryRun: boolean;
+  /** The decision on the limits that were checked together with that one. */
   decision: Decision;
   /** Absent when the service was called with a bare key. It may hold secrets. */
   request: RateLimitRequest | undefined;
@@ -17,15 +19,19 @@ export interface RefusedEvent {
 
 /** A store failed or fell silent. `onStoreError` applies until it is up again. */
 export interface StoreDownEvent {
+  /** Tells the events apart. */
   type: 'store-down';
   /** `'Redis'`, `'PostgreSQL'`, or one node of a Cluster, as `'Redis at 10.0.0.5:6379'`. */
   store: string;
+  /** The client's error, or one that says how long the store was silent. */
   error: Error;
 }
 
 /** A store that was down answers again. */
 export interface StoreUpEvent {
+  /** Tells the events apart. */
   type: 'store-up';
+  /** The same name as in its `'store-down'` event. */
   store: string;
 }
 

@@ -3,9 +3,13 @@ import { type Decision, violatedBy } from './decision.js';
 
 /** The body of a 429. */
 export interface RateLimitErrorBody {
+  /** The HTTP status. */
   statusCode: 429;
+  /** The name of that status. */
   error: 'Too Many Requests';
+  /** For people. Programs should read `code` and `retryAfterMs`. */
   message: string;
+  /** `'COST_EXCEEDS_LIMIT'` when waiting cannot help, and else `'RATE_LIMITED'`. */
   code: NonNullable<Decision['code']>;
   /** The names of the limits that refused. */
   violated: string[];
@@ -18,7 +22,10 @@ export interface RateLimitErrorBody {
  * transport's own kind of error. It has no stack trace, which would be most of a refusal's cost.
  */
 export class RateLimitException extends HttpException {
-  constructor(readonly decision: Decision) {
+  constructor(
+    /** The refusal, with how each limit stands. */
+    readonly decision: Decision,
+  ) {
     const body = bodyOf(decision);
     const { stackTraceLimit } = Error;
     // Unlike an assignment, this does not throw where the built-in objects are frozen.

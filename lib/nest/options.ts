@@ -59,9 +59,14 @@ export interface RateLimitOptionsFactory {
 
 /** Options of `RateLimitModule.forRootAsync`. Give one of the three `use` fields. */
 export interface RateLimitAsyncOptions {
+  /** The modules that provide what `inject` or `useExisting` names. */
   imports?: ModuleMetadata['imports'];
+  /** The providers to pass to `useFactory`. */
   inject?: FactoryProvider['inject'];
+  /** Gives the options. It may be async. */
   useFactory?: FactoryProvider<RateLimitOptions>['useFactory'];
+  /** A class for this module to make, and ask for the options. */
   useClass?: Type<RateLimitOptionsFactory>;
+  /** A provider that already exists, to ask for the options. */
   useExisting?: Type<RateLimitOptionsFactory>;
 }

@@ -36,6 +36,7 @@ export interface WindowLimit<Body = RequestBody, User = RequestUser> extends Com
 > {
   /** A whole number from 0 to 10^15 - 1. Changing it keeps what callers have used. */
   limit: Numeric | FromRequest<Numeric, Body, User>;
+  /** From 1 ms to 366 days, with a unit: `'1m'`, `'1 hour'`, `'30d'`. */
   window: Duration;
   /** Defaults to `'sliding-window'`. */
   algorithm?: Algorithm;

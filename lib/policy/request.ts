@@ -12,7 +12,9 @@ export interface RateLimitRequest<Body = any, User = any> {
   readonly user: User;
   /** With names in lower case. For a socket they are its handshake's, and for gRPC its metadata. */
   readonly headers: Readonly<Record<string, string | undefined>>;
+  /** The route's parameters. Empty off HTTP. */
   readonly params: Readonly<Record<string, string>>;
+  /** The query of the URL, or of a socket's handshake. */
   // oxlint-disable-next-line typescript/no-explicit-any -- its shape depends on the query parser
   readonly query: Readonly<Record<string, any>>;
   /** The HTTP body before any pipe (`{}` when absent), the GraphQL arguments, or the payload. */

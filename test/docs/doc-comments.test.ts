@@ -12,12 +12,12 @@ const exported = checker
 
 const lacksComment = (symbol: ts.Symbol) => symbol.getDocumentationComment(checker).length === 0;
 
-/** The public methods that a class or an interface declares itself. */
-function methodsOf(symbol: ts.Symbol) {
+/** The public methods and fields that a class or an interface declares itself. */
+function membersOf(symbol: ts.Symbol) {
   return (symbol.declarations ?? [])
     .filter((node) => ts.isClassDeclaration(node) || ts.isInterfaceDeclaration(node))
     .flatMap((node): readonly ts.NamedDeclaration[] => node.members)
-    .filter((member) => ts.isMethodDeclaration(member) || ts.isMethodSignature(member))
+    .filter((member) => member.name !== undefined && !ts.isPrivateIdentifier(member.name))
     .filter((member) => !(ts.getCombinedModifierFlags(member) & ts.ModifierFlags.Private))
     .flatMap(({ name }) => checker.getSymbolAtLocation(name) ?? []);
 }
@@ -27,9 +27,9 @@ it('every exported name has a doc comment', () => {
   expect(exported.filter(lacksComment).map(({ name }) => name)).toEqual([]);
 });
 
-it('every method of an exported type has a doc comment', () => {
+it('every member of an exported type has a doc comment', () => {
   const bare = exported.flatMap((owner) =>
-    methodsOf(owner)
+    membersOf(owner)
       .filter(lacksComment)
       .map(({ name }) => `${owner.name}.${name}`),
   );

@@ -9,6 +9,7 @@ import { Statements } from './statements.js';
 
 /** A `Pool` from the `pg` package. */
 export interface PostgresPool {
+  /** Tells a pool from a single client. */
   readonly totalCount: number;
   /** Lends a connection, which the store gives back. */
   connect(): Promise<unknown>;
