@@ -71,7 +71,8 @@ const REDIS = {
   },
   async raiseFormat(client: any) {
     for (const key of await client.keys('rate-limit:*')) {
-      if (!key.endsWith(':pages')) await client.setrange(key, 0, '\x02');
+      if (!key.endsWith(':pages'))
+        await client.setrange(key, (await client.strlen(key)) - 1, '\x02');
     }
   },
 };

@@ -1,4 +1,3 @@
-import { MAX_LIMIT } from '../bounds.js';
 import { quotient, remainder } from './exact-division.js';
 import { type Receipt, Tally } from './tally.js';
 
@@ -14,6 +13,9 @@ export interface Trough extends Debt {
 }
 
 const MAX_TROUGHS = 8;
+
+/** A huge overrun is taken to be paid off by then, which keeps every time an exact double. */
+const LATEST_TIME_MS = 5 * 10 ** 15;
 
 /**
  * A bucket, kept as what is missing from it, so that a new limit leaves the use as it is. It
@@ -39,7 +41,7 @@ export class TokenBucket extends Tally {
     const { rate, windowMs } = this;
     const roundedUp = windowMs - this.refilled + rate - 1;
     const wait = quotient(this.used - level - 1, windowMs, roundedUp, rate);
-    return this.time + Math.min(wait, MAX_LIMIT);
+    return Math.min(this.time + wait, LATEST_TIME_MS);
   }
 
   override pack(cells: Float64Array, at: number): void {

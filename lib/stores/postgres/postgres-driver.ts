@@ -32,6 +32,10 @@ export class PostgresDriver implements Driver {
     this.sweeper = new RowSweeper(pool, statements);
   }
 
+  spell(name: string): string {
+    return name;
+  }
+
   partitionOf(): string {
     return '';
   }

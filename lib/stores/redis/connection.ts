@@ -5,6 +5,7 @@ import { SCRIPT } from './script.js';
 
 const SCRIPT_SHA = hash('sha1', SCRIPT);
 
+type Argument = string | Buffer;
 type ScriptReply = Promise<(number | string)[]>;
 
 /** What is used of ioredis and iovalkey. */
@@ -12,8 +13,8 @@ interface IoClient extends ErrorEmitter {
   status: string;
   isCluster?: boolean;
   slots?: (string[] | undefined)[];
-  eval(script: string, keyCount: number, ...rest: string[]): ScriptReply;
-  evalsha(sha: string, keyCount: number, ...rest: string[]): ScriptReply;
+  eval(script: string, keyCount: number, ...rest: Argument[]): ScriptReply;
+  evalsha(sha: string, keyCount: number, ...rest: Argument[]): ScriptReply;
 }
 
 /** What is used of node-redis. */
@@ -21,8 +22,8 @@ interface NodeClient extends ErrorEmitter {
   isOpen: boolean;
   isReady?: boolean;
   slots?: ({ master: { address: string } } | undefined)[];
-  eval(script: string, options: { keys: string[]; arguments: string[] }): ScriptReply;
-  evalSha(sha: string, options: { keys: string[]; arguments: string[] }): ScriptReply;
+  eval(script: string, options: { keys: string[]; arguments: Argument[] }): ScriptReply;
+  evalSha(sha: string, options: { keys: string[]; arguments: Argument[] }): ScriptReply;
 }
 
 /** One face for the Redis clients. */
@@ -34,7 +35,7 @@ export interface Connection {
   /** The address of the master that the client believes holds a slot. */
   ownerOf(slot: number): string | undefined;
   /** Runs the script by its hash, or by its source when the server does not know it. */
-  runScript(bySource: boolean, keys: string[], input: string): ScriptReply;
+  runScript(bySource: boolean, keys: string[], args: Argument[]): ScriptReply;
 }
 
 export function connectionOf(client: unknown): Connection {
@@ -58,10 +59,10 @@ function overIoredis(client: IoClient): Connection {
     isReady: () => client.status === 'ready' || client.status === 'wait',
     lastError: () => lastErrorOf(client),
     ownerOf: (slot) => client.slots?.[slot]?.[0],
-    runScript: (bySource, keys, input) =>
+    runScript: (bySource, keys, args) =>
       bySource
-        ? client.eval(SCRIPT, keys.length, ...keys, input)
-        : client.evalsha(SCRIPT_SHA, keys.length, ...keys, input),
+        ? client.eval(SCRIPT, keys.length, ...keys, ...args)
+        : client.evalsha(SCRIPT_SHA, keys.length, ...keys, ...args),
   };
 }
 
@@ -71,9 +72,9 @@ function overNodeRedis(client: NodeClient): Connection {
     isReady: () => client.isReady ?? client.isOpen,
     lastError: () => lastErrorOf(client),
     ownerOf: (slot) => client.slots?.[slot]?.master.address,
-    runScript: (bySource, keys, input) =>
+    runScript: (bySource, keys, args) =>
       bySource
-        ? client.eval(SCRIPT, { keys, arguments: [input] })
-        : client.evalSha(SCRIPT_SHA, { keys, arguments: [input] }),
+        ? client.eval(SCRIPT, { keys, arguments: args })
+        : client.evalSha(SCRIPT_SHA, { keys, arguments: args }),
   };
 }

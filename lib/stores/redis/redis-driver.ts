@@ -37,8 +37,13 @@ export class RedisDriver implements Driver {
     this.maxBatchesInFlight = connection.isCluster ? 128 : 16;
   }
 
+  spell(name: string): string {
+    return `${this.prefix}{${name.slice(0, TAG_LENGTH)}}${name.slice(TAG_LENGTH)}`;
+  }
+
   partitionOf(name: string): string {
-    return this.connection.isCluster ? name.slice(0, TAG_LENGTH) : '';
+    const tagAt = this.prefix.length + 1;
+    return this.connection.isCluster ? name.slice(tagAt, tagAt + TAG_LENGTH) : '';
   }
 
   nodeOf(partition: string): string {
@@ -64,13 +69,13 @@ export class RedisDriver implements Driver {
         const { keys, input } = encode(calls, {
           serial,
           deadline,
-          patienceMs,
           now: delivery.now,
           laneKey,
-          keyOf: this.keyOf,
         });
         try {
-          const reply = decode(calls, await connection.runScript(bySource, keys, input));
+          const laneExpiry = String(deadline + patienceMs);
+          const answer = await connection.runScript(bySource, keys, [input, laneExpiry]);
+          const reply = decode(calls, answer);
           this.clockOffset = reply.serverTime - performance.now();
           if (reply.verdicts) return reply.verdicts;
           // Once its lane may have expired, nothing tells whether an earlier run was carried out.
@@ -100,7 +105,4 @@ export class RedisDriver implements Driver {
   }
 
   close(): void {}
-
-  private readonly keyOf = (name: string): string =>
-    `${this.prefix}{${name.slice(0, TAG_LENGTH)}}${name.slice(TAG_LENGTH)}`;
 }

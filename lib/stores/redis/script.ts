@@ -1,43 +1,48 @@
 /**
  * Carries out a batch of operations inside Redis. It restates `ledger.ts` and the algorithms in
- * `core/algorithms`, name for name, and their comments give the reasons. `wire.ts` writes its
- * argument and reads its reply.
+ * `core/algorithms`, and their comments give the reasons. `wire.ts` writes its arguments and reads
+ * its reply.
  *
  * It reads and computes first and writes last, so an error leaves nothing half done. The shebang
  * makes a server that is out of memory or read-only refuse it before it starts.
  *
- * Two habits are for speed. Like a `TallyTable` it has one key open at a time, in local variables.
- * And since Lua makes every function anew on each call, the parts that few calls need are inside
- * functions that run on first use.
+ * Its shape is for speed. Lua makes every function anew on each run, so what most calls need is
+ * one loop, and the rest is inside functions that run on first use. Like a `TallyTable` it has one
+ * key open at a time, in local variables. And since a string costs time for each of its bytes, a
+ * tally is read and written from its end, and the older entries before that are left where they are.
  */
 export const SCRIPT = /* lua */ `#!lua
 local call, pack, read, floor = redis.call, struct.pack, struct.unpack, math.floor
 
-local input = cjson.decode(ARGV[1])
-local serial, deadline, patience, givenTime, nextEpoch, keyCount = unpack(input, 1, 6)
+local input = ARGV[1]
+local serial, deadline, givenTime, nextEpoch, keyCount, at = read('<ddddH', input)
 
--- A client that loses a reply sends the script again. KEYS[1] keeps the last reply of this lane
--- of this process until the batch's deadline has passed, and after that the batch is refused.
--- A reply that holds nothing but the time is a refusal.
+-- A client that loses a reply sends the script again. Its lane keeps the last reply until the
+-- batch's deadline has passed, and after that the batch is refused. A reply that holds nothing but
+-- the time is a refusal.
 local clock = call('TIME')
 local serverTime = clock[1] * 1000 + floor(clock[2] / 1000)
-local values = call('MGET', unpack(KEYS, 1, keyCount + 1))
-if values[1] then
-  local _, lastSerial = cmsgpack.unpack_one(values[1])
-  if lastSerial == serial then return (select(2, cmsgpack.unpack(values[1]))) end
+local lane = keyCount + 1
+local values = call('MGET', unpack(KEYS, 1, lane))
+if values[lane] then
+  local _, lastSerial = cmsgpack.unpack_one(values[lane])
+  if lastSerial == serial then return (select(2, cmsgpack.unpack(values[lane]))) end
   if lastSerial > serial then return { serverTime } end
 end
 if serverTime > deadline then return { serverTime } end
 local storeTime = givenTime >= 0 and givenTime or serverTime
 
--- By position in KEYS: the expiry that each changed key had and is to have, and its pages.
-local oldExpiries, newExpiries, books = {}, {}, {}
+-- What is to be written, by position in KEYS. A patch is the end of a value from its offset on, or
+-- the whole value if there is no offset, or false to delete it. An expiry is noted if it has moved.
+local patches, offsets, expiries, books = {}, {}, {}, {}
 
--- The open key: its position in KEYS, its budget, its own time, and its tally.
-local position, kind, window, now, isChanged
-local time, used, limit, epoch, pending, blockedUntil, skew
-local refilled, rateSince, troughs
-local head, length, oldest, newest, swept, tail
+-- The open key: its positions in KEYS, its window, its own time, and its tally, brought up to then.
+local position, pagesPosition, window, now, isChanged, storedEpoch, storedExpiry
+local time, used, limit, epoch, pending, blockedUntil, skew, freeAt
+local refilled, rateSince
+local head, length, oldest, newest, swept, lastTime, lastAmount
+-- What goes before those fields: the first bytes of the value, as many as are kept, then more.
+local value, kept, more
 
 -- The quotient and remainder of (a * b + add) / divisor. A large product is built bit by bit.
 local function divide(a, b, add, divisor)
@@ -59,6 +64,12 @@ local function divide(a, b, add, divisor)
   return whole, rest
 end
 
+-- How long a bucket takes to refill some tokens.
+local function refillTime(tokens, bucketLimit, progress, bucketWindow)
+  local rate = bucketLimit > 0 and bucketLimit or 1
+  return (divide(tokens - 1, bucketWindow, bucketWindow - progress + rate - 1, rate))
+end
+
 -- The charge log ---------------------------------------------------------------------------------
 
 -- A page is a string of (time, amount) pairs of doubles. All but the tail lie in a hash, and a
@@ -71,7 +82,7 @@ local function log()
   local BLANK = string.rep('\\0', PAGE_ITEMS * 16)
 
   local function book()
-    books[position] = books[position] or { pages = {}, changed = {} }
+    books[position] = books[position] or { key = KEYS[pagesPosition], pages = {}, changed = {} }
     return books[position]
   end
 
@@ -87,11 +98,16 @@ local function log()
     return span == 1 and length or floor((length - 1) / span)
   end
 
+  local function tail()
+    if kept > 0 then kept, more = 0, value:sub(1, kept) .. more end
+    return more .. pack('<dd', lastTime, lastAmount)
+  end
+
   local function getPage(level, number)
-    if isTail(level, number) then return tail end
+    if isTail(level, number) then return tail() end
     local own, field = book(), fieldOf(level, number)
     own.pages[field] = own.pages[field]
-      or not own.isCleared and call('HGET', KEYS[input[position * 3 + 3]], field)
+      or not own.isCleared and call('HGET', own.key, field)
       or BLANK
     return own.pages[field]
   end
@@ -113,7 +129,7 @@ local function log()
   end
 
   function chargeLog.sealTail()
-    local below, level, span = tail, 1, PAGE_ITEMS
+    local below, level, span = tail(), 1, PAGE_ITEMS
     setPage(0, length / PAGE_ITEMS - 1, below)
     while length % span == 0 and length - span >= head do
       local item = length / span - 1
@@ -126,7 +142,7 @@ local function log()
       setPage(level, number, below)
       level, span = level + 1, span * PAGE_ITEMS
     end
-    tail = ''
+    more = ''
   end
 
   function chargeLog.reduce(index, taken)
@@ -140,7 +156,7 @@ local function log()
       taken = math.min(taken, amount)
       page = withItem(page, slot, itemTime, amount - taken)
       if isTail(level, number) then
-        tail = page
+        more, lastAmount = page:sub(1, -17), read('<d', page, #page - 7)
       else
         setPage(level, number, taken == amount and isEmpty(page) and BLANK or page)
       end
@@ -172,12 +188,21 @@ local function log()
         end
       end
     end
-    return (read('<d', tail, #tail - 15)), length, passed
+    return lastTime, length, passed
   end
 
   function chargeLog.dropThrough(cutoff)
     local entryTime, index, passed = chargeLog.seek(cutoff, 0)
     if index == length then used = 0 else head, used, oldest = index, used - passed, entryTime end
+  end
+
+  function chargeLog.giveBack(amount, mark, chargeTime)
+    if mark < head or mark >= length then return end
+    used = used - chargeLog.reduce(mark, amount)
+    if used > 0 and chargeTime == oldest then chargeLog.dropThrough(-math.huge) end
+    if used > 0 and chargeTime == newest and lastAmount == 0 then
+      newest = chargeLog.seek(-math.huge, used)
+    end
   end
 
   -- Expired pages are deleted a few at a time, which is faster than new ones can be made.
@@ -192,14 +217,24 @@ local function log()
     end
   end
 
-  -- Returns whether it wrote a page.
-  function chargeLog.write(own, key)
-    if own.isCleared then call('UNLINK', key) end
+  function chargeLog.clear()
+    books[position] = nil
+    book().isCleared = true
+  end
+
+  -- Pages expire with their tally. A write may make their hash anew, without an expiry.
+  function chargeLog.expireAt(expiresAt, hasMoved)
+    local own = books[position]
+    if hasMoved or own and next(own.changed) then book().expiresAt = expiresAt end
+  end
+
+  function chargeLog.write(own)
+    if own.isCleared then call('UNLINK', own.key) end
     for field in pairs(own.changed) do
       local page = own.pages[field]
-      if page == BLANK then call('HDEL', key, field) else call('HSET', key, field, page) end
+      if page == BLANK then call('HDEL', own.key, field) else call('HSET', own.key, field, page) end
     end
-    return next(own.changed) ~= nil
+    if own.expiresAt then call('PEXPIREAT', own.key, string.format('%d', own.expiresAt)) end
   end
 
   return chargeLog
@@ -207,7 +242,7 @@ end
 
 -- A bucket's troughs -----------------------------------------------------------------------------
 
--- They are stored as a string of (mark, used, refilled) doubles, and worked on as a list of debts.
+-- They go before its fields as (mark, used, refilled) doubles, and are worked on as a list of debts.
 local bucketRefunds
 local function bucket()
   if bucketRefunds then return bucketRefunds end
@@ -231,9 +266,9 @@ local function bucket()
   -- Returns the troughs, none above what is owed now, and that debt.
   local function deepened()
     local list, owed = {}, { used = used, refilled = refilled }
-    for from = 1, #troughs, 24 do
+    for from = 1, #more, 24 do
       local trough = {}
-      trough.mark, trough.used, trough.refilled = read('<ddd', troughs, from)
+      trough.mark, trough.used, trough.refilled = read('<ddd', more, from)
       lowerTo(trough, owed)
       list[#list + 1] = trough
     end
@@ -244,7 +279,7 @@ local function bucket()
     for index, trough in ipairs(list) do
       list[index] = pack('<ddd', trough.mark, trough.used, trough.refilled)
     end
-    troughs = table.concat(list)
+    more = table.concat(list)
   end
 
   function bucketRefunds.deepenTroughs()
@@ -289,261 +324,232 @@ local function bucket()
   return bucketRefunds
 end
 
--- The open tally, of any algorithm ---------------------------------------------------------------
+-- The batch: one step for each claim, as wire.ts writes them, and then one to end -----------------
 
-local function fallsTo(level)
-  if kind == 'fixed' then return time - time % window + window end
-  if kind == 'bucket' then
-    local rate, longestWait = limit > 0 and limit or 1, 999999999999999
-    local wait = divide(used - level - 1, window, window - refilled + rate - 1, rate)
-    return time + (wait < longestWait and wait or longestWait)
+local END, CHECK, CHARGE, PEEK, OVERRUN, REFUND, RENEW, RESET, BLOCK = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local FIXED, BUCKET, SLOTS = 0, 1, 3
+local NOTHING, REFUNDABLE = 0, 2
+local ENFORCED, DRY_RUN = 1, 2
+local NEVER, SLOT_WAIT, LATEST_TIME, MAX_USED = -1, 1000, 5e15, 4e15
+
+-- Stored format 1. Its last byte is its number.
+local FIXED_FIELDS, BUCKET_FIELDS, LOG_FIELDS = '<ddddddddB', '<ddddddddddB', '<dddddddddddddddB'
+
+local reply, replyLength = { serverTime, 0, 0 }, 1
+local kind, lastOperation, allFit, enforcedFit
+
+while true do
+  local operation, take, role, hasRest, wantedKind, wanted, wantedPages, wantedWindow, claimLimit,
+    cost, from = read('<BBBBBHHddd', input, at)
+  local claimPending, block, receiptEpoch, receiptMark, chargeTime, charged = 0, 0, nil
+  if hasRest == 1 then
+    claimPending, block, receiptEpoch, receiptMark, chargeTime, charged, from =
+      read('<dddddd', input, from)
   end
-  if level == 0 then return newest + window end
-  if used - level == 1 then return oldest + window end
-  return log().seek(-math.huge, used - level) + window
-end
+  at = from
 
--- For a time after the last write, and a tally that is not empty. A bucket adds its new progress.
-local function usedLater()
-  if kind == 'fixed' then return now < time - time % window + window and used or 0 end
-  if kind == 'bucket' then
-    local tokens, progress = divide(now - time, limit > 0 and limit or 1, refilled, window)
-    return tokens < used and used - tokens or 0, progress
-  end
-  if now - window < oldest then return used end
-  return now - window < newest and used - select(3, log().seek(now - window, 0)) or 0
-end
-
--- When nothing is left to remember, by the store's clock. It is rounded up to about 4 s, so most
--- writes leave the key's expiry as it is.
-local function expiry()
-  local last = used > 0 and fallsTo(0) or 0
-  if blockedUntil > last then last = blockedUntil end
-  return last > 0 and last - skew + (skew - last) % 4096
-end
-
-local function empty()
-  if length > 32 then books[position] = { pages = {}, changed = {}, isCleared = true } end
-  used, epoch, pending, refilled, rateSince, troughs = 0, 0, 0, 0, 0, ''
-  head, length, swept, tail = 0, 0, 0, ''
-end
-
--- Every write starts with this.
-local function advance()
-  if oldExpiries[position] == nil then oldExpiries[position] = expiry() end
-  isChanged = true
-  if now <= time then return end
-  if used > 0 then
-    if kind == 'fixed' or kind == 'bucket' then
-      used, refilled = usedLater()
-    elseif now - window >= newest then
-      used = 0
-    elseif now - window >= oldest then
-      log().dropThrough(now - window)
-    end
-    if used == 0 then empty() end
-  end
-  time = now
-  if blockedUntil <= now then blockedUntil = 0 end
-end
-
--- Stored format 1 --------------------------------------------------------------------------------
-
-local function close()
-  if not isChanged then return end
-  isChanged, newExpiries[position] = false, expiry()
-  if used == 0 and blockedUntil == 0 then
-    values[position] = false
-  elseif kind == 'fixed' then
-    values[position] = pack('<Bddddddd', 1, time, used, limit, epoch, pending, blockedUntil, skew)
-  elseif kind == 'bucket' then
-    values[position] = pack('<Bdddddddddc0', 1, time, used, limit, epoch, pending, blockedUntil,
-      skew, refilled, rateSince, troughs)
-  else
-    if head >= (swept + 1) * 32 then log().sweep() end
-    values[position] = pack('<Bddddddddddddc0', 1, time, used, limit, epoch, pending, blockedUntil,
-      skew, head, length, oldest, newest, swept, tail)
-  end
-end
-
-local function open(wanted)
-  close()
-  position, kind, window = wanted, input[wanted * 3 + 1], input[wanted * 3 + 2]
-  local value, format, from = values[wanted], 1, 0
-  length = 0
-  if not value then
-    time, limit, blockedUntil, skew, oldest, newest = 0, 0, 0, 0, 0, 0
-    empty()
-  elseif value:byte() ~= format then
-    error('a key has the unknown stored format ' .. value:byte())
-  elseif kind == 'fixed' then
-    format, time, used, limit, epoch, pending, blockedUntil, skew = read('<Bddddddd', value)
-  elseif kind == 'bucket' then
-    format, time, used, limit, epoch, pending, blockedUntil, skew, refilled, rateSince, from =
-      read('<Bddddddddd', value)
-    troughs = from > #value and '' or value:sub(from)
-  else
-    format, time, used, limit, epoch, pending, blockedUntil, skew, head, length, oldest, newest,
-      swept, from = read('<Bdddddddddddd', value)
-    tail = value:sub(from)
-  end
-  -- The server's clock stepped back by over a second. The key's time goes on from its last write.
-  if givenTime < 0 and time > storeTime + skew + 1000 then
-    skew, isChanged, oldExpiries[position] = time - storeTime, true, false
-  end
-  now = storeTime + skew
-end
-
--- The ledger. A claim lies in the input from a position on, in the order that wire.ts gives. -------
-
--- A wait of -1 stands for never. The wait for a slot is a hint of one second.
-local function waitOf(claimLimit, cost)
-  if cost > claimLimit then return -1 end
-  local inUse, wait = (now <= time or used == 0) and used or usedLater(), 0
-  if inUse + cost > claimLimit then
-    wait = kind == 'slots' and 1000 or fallsTo(claimLimit - cost) - now
-  end
-  return wait > blockedUntil - now and wait or blockedUntil - now
-end
-
-local function lock(duration)
-  advance()
-  blockedUntil = math.max(blockedUntil, now + duration)
-  return blockedUntil - now
-end
-
--- Returns the amount spent, and the receipt's mark if it issued one.
-local function spend(how, claimLimit, cost, claimPending)
-  if cost == 0 or how == 'nothing' then return 0 end
-  advance()
-  if kind == 'bucket' then
-    if claimLimit ~= limit and used > 0 then rateSince = time end
-    if troughs ~= '' then bucket().deepenTroughs() end
-  elseif kind ~= 'fixed' then
-    local lastTime, lastAmount
-    if length == 0 then oldest = time else lastTime, lastAmount = read('<dd', tail, #tail - 15) end
-    if lastTime == time or lastAmount == 0 then
-      tail = tail:sub(1, -17) .. pack('<dd', time, lastAmount + cost)
-    else
-      if #tail == 32 * 16 then log().sealTail() end
-      tail, length = tail .. pack('<dd', time, cost), length + 1
-    end
-    newest = time
-  end
-  used, limit = used + cost, claimLimit
-  if how ~= 'refundable' then return cost end
-  pending = math.min(pending + claimPending, used)
-  if epoch == 0 then epoch, nextEpoch = nextEpoch, nextEpoch + 1 end
-  return cost, kind == 'fixed' and 0 or kind == 'bucket' and bucket().markLastCharge() or length - 1
-end
-
-local function refund(amount, receiptEpoch, mark, chargeTime, charged)
-  advance()
-  local before = used
-  if receiptEpoch ~= epoch or amount == 0 then return 0 end
-  if kind == 'fixed' then
-    used = math.max(used - amount, 0)
-  elseif kind == 'bucket' then
-    bucket().giveBack(amount, mark, chargeTime, charged)
-  elseif mark >= head and mark < length then
-    used = used - log().reduce(mark, amount)
-    if used > 0 and chargeTime == oldest then log().dropThrough(-math.huge) end
-    if used > 0 and chargeTime == newest and read('<d', tail, #tail - 7) == 0 then
-      newest = log().seek(-math.huge, used)
-    end
-  end
-  if used == 0 then empty() end
-  return before - used
-end
-
-local reply, replyLength = { serverTime }, 1
-
-local function take(operation, at, isHeldBack)
-  if input[at] ~= position then open(input[at]) end
-  local how, claimLimit, cost = isHeldBack and 'nothing' or input[at + 1], input[at + 3], input[at + 4]
-  local claimPending, block, wait, amount, mark = input[at + 5], input[at + 6], 0, 0, nil
-  if operation == 'charge' then
-    wait = waitOf(claimLimit, cost)
-    if wait == 0 then
-      amount, mark = spend(how, claimLimit, cost, claimPending)
-    elseif block > 0 and wait > 0 and blockedUntil <= now then
-      local certain = (now <= time and used or usedLater()) - pending
-      if certain + cost > claimLimit then wait = lock(math.max(block, wait)) end
-    end
-  elseif operation == 'peek' then
-    wait = waitOf(claimLimit, cost)
-  elseif operation == 'overrun' then
-    local room = 4e15 - ((now <= time or used == 0) and used or usedLater())
-    amount, mark = spend(how, claimLimit, math.min(cost, room), claimPending)
-  elseif operation == 'refund' and input[at + 7] == epoch then
-    pending = math.max(pending - claimPending, 0)
-    amount = refund(cost, unpack(input, at + 7, at + 10))
-  elseif operation == 'renew' and input[at + 7] == epoch then
-    amount, mark = spend(how, claimLimit, refund(cost, unpack(input, at + 7, at + 10)), claimPending)
-  elseif operation == 'reset' then
-    advance()
-    blockedUntil = 0
-    empty()
-  elseif operation == 'block' then
-    lock(block)
-  end
-
-  local inUse, remaining, resetMs = (now <= time or used == 0) and used or usedLater(), 0, 0
-  if inUse > 0 then resetMs = kind == 'slots' and 1000 or fallsTo(0) - now end
-  if blockedUntil > now then
-    resetMs = math.max(resetMs, blockedUntil - now)
-  elseif inUse < claimLimit then
-    remaining = claimLimit - inUse
-  end
-  local n = replyLength
-  reply[n + 1] = wait
-  reply[n + 2] = remaining
-  reply[n + 3] = resetMs
-  reply[n + 4] = amount
-  replyLength = n + 4
-  if mark then reply[n + 5], reply[n + 6], reply[n + 7], replyLength = epoch, mark, time, n + 7 end
-  -- A key with nothing to remember starts anew, as it would in the next batch.
-  if used == 0 and blockedUntil == 0 then time, skew, now = 0, 0, storeTime end
-end
-
--- The batch --------------------------------------------------------------------------------------
-
-local at, inputLength = keyCount * 3 + 7, #input
-while at <= inputLength do
-  local operation, count = input[at], input[at + 1]
-  local width = (operation == 'refund' or operation == 'renew') and 11 or 7
-  local first, last = at + 2, at + 2 + (count - 1) * width
-  local allFit, enforcedFit = true, true
-  if operation == 'charge' and count > 1 then
-    for claim = first, last, width do
-      open(input[claim])
-      if waitOf(input[claim + 3], input[claim + 4]) ~= 0 then
-        allFit, enforcedFit = false, enforcedFit and input[claim + 2] == 1
+  -- Close the open key.
+  if wanted ~= position and isChanged then
+    local patch, last = false, freeAt > blockedUntil and freeAt or blockedUntil
+    if last > 0 then
+      -- Rounded up to about 4 s, it stays as it is on most writes. Five seconds more are for a
+      -- given clock that stands still.
+      last = serverTime + (last > now and last - now or 0) + 5000
+      local expiresAt = last + -last % 4096
+      if length > 32 then
+        if head >= (swept + 1) * 32 then log().sweep() end
+        local hasMoved = expiresAt ~= storedExpiry
+        if hasMoved or books[position] then log().expireAt(expiresAt, hasMoved) end
       end
+      if kind == FIXED then
+        patch = pack(FIXED_FIELDS, time, used, limit, epoch, pending, blockedUntil, skew, expiresAt, 1)
+      elseif kind == BUCKET then
+        patch = pack(BUCKET_FIELDS, refilled, rateSince,
+          time, used, limit, epoch, pending, blockedUntil, skew, expiresAt, 1)
+      else
+        patch = pack(LOG_FIELDS, lastTime, lastAmount, head, length, oldest, newest, swept,
+          time, used, limit, epoch, pending, blockedUntil, skew, expiresAt, 1)
+      end
+      if more ~= '' then patch = more .. patch end
+      local stored = values[position]
+      offsets[position] = stored and kept + #patch >= #stored and kept
+      if expiresAt ~= storedExpiry or not offsets[position] then expiries[position] = expiresAt end
+    end
+    patches[position] = patch
+  end
+  if operation == END then break end
+
+  -- Open the key of this claim, and let go of what is no longer in use.
+  if wanted ~= position then
+    position, pagesPosition, kind, window = wanted, wantedPages, wantedKind, wantedWindow
+    value, kept, more, length, isChanged = values[position], 0, '', 0, false
+    local patch = patches[position]
+    if patch ~= nil then
+      local offset = offsets[position]
+      value = patch and offset and value:sub(1, offset) .. patch or patch
+    end
+    if not value then
+      time, used, limit, epoch, blockedUntil, skew, storedExpiry = 0, 0, 0, 0, 0, 0, nil
+    elseif value:byte(-1) ~= 1 then
+      error('a key has the unknown stored format ' .. value:byte(-1))
+    elseif kind == FIXED then
+      time, used, limit, epoch, pending, blockedUntil, skew, storedExpiry = read(FIXED_FIELDS, value)
+    elseif kind == BUCKET then
+      refilled, rateSince, time, used, limit, epoch, pending, blockedUntil, skew, storedExpiry =
+        read(BUCKET_FIELDS, value, #value - 80)
+      if #value > 81 then more = value:sub(1, -82) end
+    else
+      kept = #value - 121
+      lastTime, lastAmount, head, length, oldest, newest, swept, time, used, limit, epoch, pending,
+        blockedUntil, skew, storedExpiry = read(LOG_FIELDS, value, kept + 1)
+      if patch then kept, more = 0, value:sub(1, kept) end
+    end
+    storedEpoch = epoch
+    -- The server's clock stepped back by over a second. The key's time goes on from its last write.
+    if givenTime < 0 and time > storeTime + skew + 1000 then
+      skew, isChanged = time - storeTime, true
+    end
+
+    now = storeTime + skew
+    if now > time then
+      if used > 0 and kind == FIXED then
+        if now >= time - time % window + window then used = 0 end
+      elseif used > 0 and kind == BUCKET then
+        local tokens
+        tokens, refilled = divide(now - time, limit > 0 and limit or 1, refilled, window)
+        used = tokens < used and used - tokens or 0
+      elseif used > 0 and now - window >= oldest then
+        if now - window >= newest then used = 0 else log().dropThrough(now - window) end
+      end
+      time = now
+      if blockedUntil <= now then blockedUntil = 0 end
     end
   end
-  for claim = first, last, width do
-    take(operation, claim, not (allFit or enforcedFit and input[claim + 2] == 0))
-  end
-  at = last + width
-end
-close()
 
-local laneTtl = string.format('%d', deadline - serverTime + patience)
-call('SET', KEYS[1], cmsgpack.pack(serial, reply), 'PX', laneTtl)
-for each = 2, keyCount + 1 do
-  local expiresAt, pagesKey = newExpiries[each], KEYS[input[each * 3 + 3]]
-  local wrotePages = books[each] and log().write(books[each], pagesKey)
-  if expiresAt == false then
-    call('UNLINK', KEYS[each])
-  elseif expiresAt == oldExpiries[each] and expiresAt and givenTime < 0 and not wrotePages then
-    call('SET', KEYS[each], values[each], 'KEEPTTL')
-  elseif expiresAt then
-    -- The five seconds more are for a given clock that stands still.
-    local ttl = string.format('%d', math.max(expiresAt - storeTime, 0) + 5000)
-    call('SET', KEYS[each], values[each], 'PX', ttl)
-    if pagesKey then call('PEXPIRE', pagesKey, ttl) end
+  -- Give back.
+  local wait, amount, mark = 0, 0, nil
+  if operation == RESET then
+    used, blockedUntil, isChanged = 0, 0, true
+  elseif operation == REFUND or operation == RENEW then
+    if receiptEpoch == (isChanged and epoch or storedEpoch) then
+      local before = used
+      isChanged = true
+      if operation == REFUND then pending = math.max(pending - claimPending, 0) end
+      if used > 0 and cost > 0 then
+        if kind == FIXED then
+          used = math.max(used - cost, 0)
+        elseif kind == BUCKET then
+          bucket().giveBack(cost, receiptMark, chargeTime, charged)
+        else
+          log().giveBack(cost, receiptMark, chargeTime)
+        end
+      end
+      amount = before - used
+    end
   end
+  if used == 0 then
+    if length > 32 then log().clear() end
+    epoch, pending, refilled, rateSince, kept, more = 0, 0, 0, 0, 0, ''
+    head, length, oldest, newest, swept, lastTime, lastAmount = 0, 0, 0, 0, 0, 0, 0
+  end
+
+  -- Work out the wait, and what to spend.
+  local toSpend = 0
+  if operation <= PEEK then
+    if cost > claimLimit then
+      wait = NEVER
+    else
+      local excess = used + cost - claimLimit
+      if excess > 0 then
+        wait = kind == SLOTS and SLOT_WAIT
+          or kind == FIXED and time - time % window + window - now
+          or kind == BUCKET and math.min(time + refillTime(excess, limit, refilled, window), LATEST_TIME) - now
+          or (excess == used and newest or excess == 1 and oldest or log().seek(-math.huge, excess)) + window - now
+      end
+      if wait < blockedUntil - now then wait = blockedUntil - now end
+    end
+  end
+  if operation == CHARGE and wait == 0 then
+    local isHeldBack = role == ENFORCED and not enforcedFit or role == DRY_RUN and not allFit
+    if not isHeldBack then toSpend = cost end
+  elseif operation == CHARGE then
+    if block > 0 and wait > 0 and blockedUntil <= now and used - pending + cost > claimLimit then
+      wait = math.max(block, wait)
+      blockedUntil, isChanged = now + wait, true
+    end
+  elseif operation == CHECK then
+    if lastOperation ~= CHECK then allFit, enforcedFit = true, true end
+    if wait ~= 0 then allFit, enforcedFit = false, enforcedFit and role == DRY_RUN end
+  elseif operation == OVERRUN then
+    toSpend = math.min(cost, MAX_USED - used)
+  elseif operation == RENEW then
+    toSpend, amount = amount, 0
+  elseif operation == BLOCK then
+    blockedUntil, isChanged = math.max(blockedUntil, now + block), true
+  end
+  lastOperation = operation
+
+  -- Spend.
+  if toSpend > 0 and take ~= NOTHING then
+    if kind == BUCKET then
+      if claimLimit ~= limit and used > 0 then rateSince = time end
+      if more ~= '' then bucket().deepenTroughs() end
+    elseif kind ~= FIXED then
+      if length == 0 then
+        oldest, length = time, 1
+      elseif lastTime ~= time and lastAmount > 0 then
+        if length % 32 == 0 then log().sealTail() else more = more .. pack('<dd', lastTime, lastAmount) end
+        lastAmount, length = 0, length + 1
+      end
+      newest, lastTime, lastAmount = time, time, lastAmount + toSpend
+    end
+    amount, used, limit, isChanged = toSpend, used + toSpend, claimLimit, true
+    if take == REFUNDABLE then
+      pending = math.min(pending + claimPending, used)
+      if epoch == 0 then epoch, nextEpoch = nextEpoch, nextEpoch + 1 end
+      mark = kind == FIXED and 0 or kind == BUCKET and bucket().markLastCharge() or length - 1
+    end
+  end
+
+  -- Report what is left.
+  freeAt = used == 0 and 0
+    or kind == FIXED and time - time % window + window
+    or kind == BUCKET and time + refillTime(used, limit, refilled, window)
+    or newest + window
+  if kind == BUCKET and freeAt > LATEST_TIME then freeAt = LATEST_TIME end
+  if operation ~= CHECK then
+    local remaining = used < claimLimit and claimLimit - used or 0
+    local resetMs = used == 0 and 0 or kind == SLOTS and SLOT_WAIT or freeAt - now
+    if blockedUntil > now then remaining, resetMs = 0, math.max(resetMs, blockedUntil - now) end
+    local n = replyLength
+    if wait ~= 0 or amount ~= cost then
+      reply[n + 1] = -1
+      reply[n + 2] = wait
+      reply[n + 3] = amount
+      n = n + 3
+    end
+    reply[n + 1] = remaining
+    reply[n + 2] = resetMs
+    replyLength = n + 2
+    if mark then reply[n + 3], reply[n + 4], reply[n + 5], replyLength = epoch, mark, time, n + 5 end
+  end
+  -- A key with nothing to remember starts anew, as it would in the next batch.
+  if isChanged and used == 0 and blockedUntil == 0 then time, skew, now = storeTime, 0, storeTime end
+end
+
+call('SET', KEYS[lane], cmsgpack.pack(serial, reply), 'PXAT', ARGV[2])
+for each = 1, keyCount do
+  local key, patch, offset = KEYS[each], patches[each], offsets[each]
+  local expiresAt = expiries[each] and string.format('%d', expiries[each])
+  if patch == false then
+    call('UNLINK', key)
+  elseif offset then
+    call('SETRANGE', key, offset == 0 and '0' or string.format('%d', offset), patch)
+    if expiresAt then call('PEXPIREAT', key, expiresAt) end
+  elseif patch then
+    call('SET', key, patch, 'PXAT', expiresAt)
+  end
+  if patch ~= nil and books[each] then log().write(books[each]) end
 end
 return reply
 `;

@@ -1,29 +1,41 @@
 import { takeEpochs } from '../../core/algorithms/tally.js';
 import { type Call, storedWindowOf } from '../shared/driver.js';
-import type { Budget, Verdict } from '../store.js';
+import type { Budget, Claim, Operation, Take, Verdict } from '../store.js';
 
-const KINDS = { 'fixed-window': 'fixed', 'sliding-window': 'sliding', 'token-bucket': 'bucket' };
+// The script has the same numbers.
+const STEPS: Record<Operation | 'check', number> = {
+  check: 1,
+  charge: 2,
+  peek: 3,
+  overrun: 4,
+  refund: 5,
+  renew: 6,
+  reset: 7,
+  block: 8,
+};
+const TAKES: Record<Take, number> = { nothing: 0, final: 1, refundable: 2 };
+const KINDS = { 'fixed-window': 0, 'token-bucket': 1, 'sliding-window': 2, slots: 3 };
+const ROLES = { alone: 0, enforced: 1, dryRun: 2 };
+
+const ENVELOPE_BYTES = 34;
+const STEP_BYTES = 33;
+const REST_BYTES = 48;
 
 export interface Envelope {
   /** Rises with each batch of a process. */
   serial: number;
   /** By the server's clock. After it the script does nothing. */
   deadline: number;
-  patienceMs: number;
   now: number | undefined;
   laneKey: string;
-  keyOf(this: void, name: string): string;
 }
 
 /** A batch in the form that the script takes. */
 export interface Request {
-  /** The lane, each key of the batch once, and then the hashes of their pages. */
+  /** Each key of the batch once, the lane, and then the hashes of the keys' pages. */
   keys: string[];
-  /**
-   * One flat JSON list: the envelope; for each key its kind, its window and the position of its
-   * pages; and for each call its operation, the number of its claims, and those.
-   */
-  input: string;
+  /** The envelope, a step for each claim, and a step of zeros. Numbers are little-endian. */
+  input: Buffer;
 }
 
 export interface Reply {
@@ -34,66 +46,108 @@ export interface Reply {
 
 const NO_RECEIPT = { epoch: -1, mark: 0, time: 0, amount: 0 };
 
-export function encode(calls: readonly Call[], envelope: Envelope): Request {
-  const keys = [envelope.laneKey];
-  const positions = new Map<string, number>();
-  const budgets: Budget[] = [];
-  const callFields: (number | string)[] = [];
-  let claimCount = 0;
-  for (const { operation, claims, names } of calls) {
-    callFields.push(operation, claims.length);
-    for (let index = 0; index < claims.length; index++) {
-      const { budget, take, dryRun, limit, cost, pending, blockMs, receipt } = claims[index];
-      let position = positions.get(names[index]);
-      if (position === undefined) {
-        positions.set(names[index], (position = keys.push(envelope.keyOf(names[index]))));
-        budgets.push(budget);
-      }
-      callFields.push(position, take, dryRun ? 1 : 0, limit, cost, pending, blockMs);
-      if (operation !== 'refund' && operation !== 'renew') continue;
-      const { epoch, mark, time, amount } = receipt ?? NO_RECEIPT;
-      callFields.push(epoch, mark, time, amount);
-    }
-    claimCount += claims.length;
-  }
-
-  const { serial, deadline, patienceMs, now = -1 } = envelope;
-  const fields: (number | string)[] = [serial, deadline, patienceMs, now];
-  fields.push(takeEpochs(claimCount), budgets.length);
-  budgets.forEach((budget, index) => {
-    const pages = budget.algorithm === 'sliding-window' ? keys.push(`${keys[index + 1]}:pages`) : 0;
-    fields.push(
-      budget.holdsSlots ? 'slots' : KINDS[budget.algorithm],
-      storedWindowOf(budget),
-      pages,
-    );
-  });
-  return { keys, input: JSON.stringify(fields.concat(callFields)) };
+/** Few claims have a pending amount, a block or a receipt, so only those carry them. */
+function hasRest({ pending, blockMs, receipt }: Claim): boolean {
+  return pending > 0 || blockMs > 0 || receipt !== undefined;
 }
 
-/** A client may be set to give integers as strings. */
+/** The claims of a charge that has several are checked first, since they go together. */
+function isJoint({ operation, claims }: Call): boolean {
+  return operation === 'charge' && claims.length > 1;
+}
+
+function kindOf({ holdsSlots, algorithm }: Budget): number {
+  return holdsSlots ? KINDS.slots : KINDS[algorithm];
+}
+
+export function encode(calls: readonly Call[], envelope: Envelope): Request {
+  const keys: string[] = [];
+  const byName = new Map<string, number>();
+  const positions: number[] = [];
+  let size = ENVELOPE_BYTES + STEP_BYTES;
+  for (const call of calls) {
+    const passes = isJoint(call) ? 2 : 1;
+    for (let index = 0; index < call.claims.length; index++) {
+      const name = call.names[index];
+      // Lua counts from 1.
+      let position = byName.get(name);
+      if (position === undefined) byName.set(name, (position = keys.push(name)));
+      positions.push(position);
+      size += passes * (STEP_BYTES + (hasRest(call.claims[index]) ? REST_BYTES : 0));
+    }
+  }
+
+  const input = Buffer.allocUnsafe(size).fill(0);
+  let at = input.writeDoubleLE(envelope.serial, 0);
+  at = input.writeDoubleLE(envelope.deadline, at);
+  at = input.writeDoubleLE(envelope.now ?? -1, at);
+  at = input.writeDoubleLE(takeEpochs(positions.length), at);
+  at = input.writeUInt16LE(keys.length, at);
+  keys.push(envelope.laneKey);
+
+  const pagePositions: number[] = [];
+  const writeSteps = (step: number, call: Call, first: number): void => {
+    for (let index = 0; index < call.claims.length; index++) {
+      const claim = call.claims[index];
+      const { budget } = claim;
+      const position = positions[first + index];
+      if (budget.algorithm === 'sliding-window') {
+        pagePositions[position] ??= keys.push(`${keys[position - 1]}:pages`);
+      }
+      input[at] = step;
+      input[at + 1] = TAKES[claim.take];
+      input[at + 2] = isJoint(call) ? (claim.dryRun ? ROLES.dryRun : ROLES.enforced) : ROLES.alone;
+      input[at + 3] = hasRest(claim) ? 1 : 0;
+      input[at + 4] = kindOf(budget);
+      at = input.writeUInt16LE(position, at + 5);
+      at = input.writeUInt16LE(pagePositions[position] ?? 0, at);
+      at = input.writeDoubleLE(storedWindowOf(budget), at);
+      at = input.writeDoubleLE(claim.limit, at);
+      at = input.writeDoubleLE(claim.cost, at);
+      if (!hasRest(claim)) continue;
+      const { epoch, mark, time, amount } = claim.receipt ?? NO_RECEIPT;
+      for (const field of [claim.pending, claim.blockMs, epoch, mark, time, amount]) {
+        at = input.writeDoubleLE(field, at);
+      }
+    }
+  };
+  let first = 0;
+  for (const call of calls) {
+    if (isJoint(call)) writeSteps(STEPS.check, call, first);
+    writeSteps(STEPS[call.operation], call, first);
+    first += call.claims.length;
+  }
+  return { keys, input };
+}
+
+/**
+ * After the time, each claim has its `remaining` and `resetMs`, and then its receipt if it got one.
+ * Unless it moved its whole cost with no wait, those follow a -1, its wait and its amount. A client
+ * may be set to give integers as strings.
+ */
 export function decode(calls: readonly Call[], reply: readonly (number | string)[]): Reply {
   let at = 0;
   const next = (): number => Number(reply[at++]);
   const serverTime = next();
   if (reply.length === 1) return { serverTime, verdicts: undefined };
 
+  const verdictOf = (operation: Operation, { take, cost }: Claim): Verdict => {
+    const isUsual = Number(reply[at]) >= 0;
+    if (!isUsual) at++;
+    const wait = isUsual ? 0 : next();
+    const amount = isUsual ? cost : next();
+    const hasReceipt = take === 'refundable' && amount > 0 && operation !== 'refund';
+    return {
+      retryAfterMs: wait < 0 ? Infinity : wait,
+      remaining: next(),
+      resetMs: next(),
+      amount,
+      receipt: hasReceipt ? { epoch: next(), mark: next(), time: next(), amount } : undefined,
+      degraded: false,
+    };
+  };
   const verdicts = calls.map(({ operation, claims }) =>
-    claims.map(({ take }): Verdict => {
-      const wait = next();
-      const remaining = next();
-      const resetMs = next();
-      const amount = next();
-      const hasReceipt = take === 'refundable' && amount > 0 && operation !== 'refund';
-      return {
-        retryAfterMs: wait < 0 ? Infinity : wait,
-        remaining,
-        resetMs,
-        amount,
-        receipt: hasReceipt ? { epoch: next(), mark: next(), time: next(), amount } : undefined,
-        degraded: false,
-      };
-    }),
+    claims.map((claim) => verdictOf(operation, claim)),
   );
   return { serverTime, verdicts };
 }

@@ -25,6 +25,8 @@ export interface Driver {
   /** How far a batch on few keys may grow while it cannot be sent anyway. */
   readonly maxWaitingBatchClaims: number;
   readonly maxBatchesInFlight: number;
+  /** A key's name as the server knows it. All other methods get names in that form. */
+  spell(name: string): string;
   /** Keys can be decided together only if they lie in the same partition. */
   partitionOf(name: string): string;
   /** The server that holds a partition now. Each one is up or down by itself. */

@@ -1,20 +1,41 @@
 import { digest } from '../../core/digest.js';
 import { remembering } from '../../core/remembering.js';
 import type { Budget, Claim } from '../store.js';
+import type { Driver } from './driver.js';
 
-const budgetHashes = new WeakMap<Budget, string>();
+/** Bounds what is remembered of a caller who meets many limits. */
+const NAMES_PER_CALLER = 8;
 
-const hashOfKey = remembering((key) => digest(key).slice(0, 22));
+interface Caller {
+  hash: string;
+  names: { budget: Budget; name: string }[];
+}
 
 /**
- * Names a key on a shared store: 132 bits of the hash of the caller's key, then 66 of the
- * budget's. The caller comes first so that all of one caller's limits share a Cluster slot.
- * Part of the stored formats.
+ * Names keys on a shared store: 132 bits of the hash of the caller's key, then 66 of the budget's.
+ * The caller comes first so that all of one caller's limits share a Cluster slot. Part of the
+ * stored formats.
  */
-export function nameOf({ budget, key }: Claim): string {
-  let budgetHash = budgetHashes.get(budget);
-  if (budgetHash === undefined) {
-    budgetHashes.set(budget, (budgetHash = digest(budget.id).slice(0, 11)));
+export class KeyNames {
+  private readonly budgetHashes = new WeakMap<Budget, string>();
+  private readonly callerOf = remembering((key): Caller => ({
+    hash: digest(key).slice(0, 22),
+    names: [],
+  }));
+
+  constructor(private readonly driver: Pick<Driver, 'spell'>) {}
+
+  readonly nameOf = ({ budget, key }: Claim): string => {
+    const { hash, names } = this.callerOf(key);
+    for (const known of names) if (known.budget === budget) return known.name;
+    const name = this.driver.spell(`${hash}:${this.hashOf(budget)}`);
+    if (names.push({ budget, name }) > NAMES_PER_CALLER) names.shift();
+    return name;
+  };
+
+  private hashOf(budget: Budget): string {
+    let hash = this.budgetHashes.get(budget);
+    if (hash === undefined) this.budgetHashes.set(budget, (hash = digest(budget.id).slice(0, 11)));
+    return hash;
   }
-  return `${hashOfKey(key)}:${budgetHash}`;
 }

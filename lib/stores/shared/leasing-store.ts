@@ -28,7 +28,16 @@ export class LeasingStore implements Store {
 
   run(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]> {
     if (!claims.some(needsLease)) return this.store.run(operation, claims);
-    if (operation === 'refund') return this.release(claims);
+    return operation === 'refund' ? this.release(claims) : this.lease(operation, claims);
+  }
+
+  close(): void {
+    for (const { timer } of this.leases.values()) clearTimeout(timer);
+    this.leases.clear();
+    this.store.close();
+  }
+
+  private lease(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]> {
     return andThen(this.store.run(operation, claims), (verdicts) => {
       verdicts.forEach(({ receipt, degraded }, index) => {
         const claim = claims[index];
@@ -39,12 +48,6 @@ export class LeasingStore implements Store {
       });
       return verdicts;
     });
-  }
-
-  close(): void {
-    for (const { timer } of this.leases.values()) clearTimeout(timer);
-    this.leases.clear();
-    this.store.close();
   }
 
   /** A renewal under way is waited for, or the refund would name a charge that has moved. */

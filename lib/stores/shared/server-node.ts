@@ -4,7 +4,7 @@ import { detached, inBackground } from '../../core/background.js';
 import { type Budget, claimOn, type StoreSettings } from '../store.js';
 import { Batcher, type Waiter } from './batcher.js';
 import { type Call, type Driver, PATIENCE } from './driver.js';
-import { nameOf } from './key-name.js';
+import type { KeyNames } from './key-name.js';
 import { wakingClock } from './waking-clock.js';
 
 /**
@@ -32,6 +32,7 @@ export class ServerNode {
   constructor(
     private readonly name: string,
     private readonly driver: Driver,
+    private readonly names: KeyNames,
     private readonly settings: StoreSettings,
   ) {
     this.wakingTime = wakingClock(settings.timeoutMs);
@@ -105,7 +106,7 @@ export class ServerNode {
     inBackground(Math.min(timeoutMs, LONGEST_PROBE_PAUSE_MS), () => {
       if (this.isClosed) return;
       const claim = claimOn({ budget: PROBE, key, limit: 1 }, { cost: 1, take: 'final' });
-      const name = nameOf(claim);
+      const name = this.names.nameOf(claim);
       const sentAt = performance.now();
       const call: Call = { operation: 'overrun', claims: [claim], names: [name] };
       this.send(this.driver.partitionOf(name), call, {

@@ -10,7 +10,7 @@ import {
 } from '../store.js';
 import type { Call, Driver } from './driver.js';
 import { Fallback } from './fallback.js';
-import { nameOf } from './key-name.js';
+import { KeyNames } from './key-name.js';
 import { ServerNode } from './server-node.js';
 
 /** Stands for the fallback among the partitions. No driver names one like it. */
@@ -30,30 +30,36 @@ interface Part {
 export class SharedStore implements Store {
   private readonly nodes = new Map<string, ServerNode>();
   private readonly fallback: Fallback;
+  private readonly names: KeyNames;
 
   constructor(
     private readonly driver: Driver,
     private readonly settings: StoreSettings,
   ) {
     this.fallback = new Fallback(settings);
+    this.names = new KeyNames(driver);
   }
 
   run(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]> {
     // What was counted in an earlier outage must not come back in the next one.
     if (operation === 'reset') this.fallback.runLocally(operation, claims);
-    const names = claims.map(nameOf);
-    const partitions = claims.map((claim, index) =>
-      claim.degraded ? LOCAL : this.driver.partitionOf(names[index]),
-    );
-    const isWhole =
-      claims.length <= MAX_CALL_CLAIMS && partitions.every((p) => p === partitions[0]);
-    const call = { operation, claims, names };
-    return isWhole ? this.send(partitions[0], call) : this.runInParts(call, partitions);
+    const call = { operation, claims, names: claims.map(this.names.nameOf) };
+    const partition = this.partitionOf(call, 0);
+    for (let index = 1; index < claims.length; index++) {
+      if (index === MAX_CALL_CLAIMS || this.partitionOf(call, index) !== partition) {
+        return this.runInParts(call);
+      }
+    }
+    return this.send(partition, call);
   }
 
   close(): void {
     for (const node of this.nodes.values()) node.close();
     this.driver.close();
+  }
+
+  private partitionOf({ claims, names }: Call, index: number): string {
+    return claims[index].degraded ? LOCAL : this.driver.partitionOf(names[index]);
   }
 
   private send(partition: string, call: Call): MaybePromise<Verdict[]> {
@@ -62,22 +68,29 @@ export class SharedStore implements Store {
     const node = this.nodeOf(partition);
     if (node.outage) return fallback.answer(call.operation, call.claims, node.outage);
     return new Promise((resolve) => {
-      const answerWithout = async (cause: Error): Promise<Verdict[]> =>
-        fallback.answer(call.operation, call.claims, cause);
-      node.send(partition, call, { resolve, reject: (cause) => resolve(answerWithout(cause)) });
+      const reject = (cause: Error): void => resolve(this.answerWithout(call, cause));
+      node.send(partition, call, { resolve, reject });
     });
+  }
+
+  private async answerWithout({ operation, claims }: Call, cause: Error): Promise<Verdict[]> {
+    return this.fallback.answer(operation, claims, cause);
   }
 
   private nodeOf(partition: string): ServerNode {
     const name = this.driver.nodeOf(partition);
     let node = this.nodes.get(name);
-    if (!node) this.nodes.set(name, (node = new ServerNode(name, this.driver, this.settings)));
+    if (!node) {
+      node = new ServerNode(name, this.driver, this.names, this.settings);
+      this.nodes.set(name, node);
+    }
     return node;
   }
 
   /** The parts of a charge are made separately, and all taken back if one is refused or fails. */
-  private async runInParts(whole: Call, partitions: string[]): Promise<Verdict[]> {
+  private async runInParts(whole: Call): Promise<Verdict[]> {
     const { operation, claims } = whole;
+    const partitions = claims.map((_, index) => this.partitionOf(whole, index));
     const verdicts: Verdict[] = [];
     const results = await Promise.allSettled(
       split(whole, partitions).map(async ({ partition, call, positions }) => {
