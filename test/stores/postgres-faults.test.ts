@@ -22,7 +22,7 @@ describeServers(['PostgreSQL'], (backend) => {
     const direct = target();
     const cut = await startFragile({ ...direct, port: proxy.port });
     const other = await startFragile(direct);
-    await cut.consume();
+    await other.consume();
     proxy.at(/INSERT/, () => 'lose-request');
     expect(await cut.consume()).toMatchObject({ degraded: true });
     expect(await other.consume()).toMatchObject({ remaining: 8, degraded: false });
@@ -117,7 +117,7 @@ describeServers(['PostgreSQL'], (backend) => {
     const proxy = await startProxy(backend.server.port);
     const where = target({ port: proxy.port });
     const { consume, client, changes } = await startFragile(where, { storeTimeout: '400ms' });
-    await consume();
+    await (await startFragile({ ...where, port: backend.server.port })).consume();
     let removed = 0;
     client.on('remove', () => removed++);
     proxy.at(/INSERT/, () => stall(2200));

@@ -1,28 +1,45 @@
 import type { Call, Delivery, Driver } from '../shared/driver.js';
 import type { Verdict } from '../store.js';
+import { guessFrom } from './guess.js';
+import { KnownRows } from './known-rows.js';
 import { RowSweeper } from './row-sweeper.js';
+import { ServerClock } from './server-clock.js';
 import { type Pool, Session, sqlStateOf } from './session.js';
 import type { Statements } from './statements.js';
-import { Transaction } from './transaction.js';
+import { type Decided, Transaction } from './transaction.js';
 
 const UNDEFINED_TABLE = '42P01';
 const LOCK_NOT_AVAILABLE = '55P03';
 const IDLE_IN_TRANSACTION = '25P03';
+const SERIALIZATION_FAILURE = '40001';
+
+/** The errors after which a batch starts over on the same server. */
+const PASSING: unknown[] = [UNDEFINED_TABLE, LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE];
+
+/** A larger batch has many to share its round trips, and one changed key would void it all. */
+const MAX_GUESSED_KEYS = 16;
 
 /** A process that stalls for this many times `storeTimeout` loses its locks to the others. */
 const IDLE_TIMEOUTS = 4;
 
-/** Runs each batch as one transaction of two round trips: lock and read, then write and commit. */
+/**
+ * Runs a batch as one transaction of two round trips: lock and read, then write and commit. A small
+ * batch on keys that nobody else has been changing is first tried in one, from the rows last seen.
+ */
 export class PostgresDriver implements Driver {
-  readonly maxBatchClaims = 64;
+  readonly maxBatchKeys = 32;
   /** Transactions on one key take turns, so only larger ones keep up with a flood on it. */
-  readonly maxWaitingBatchClaims = 1024;
+  readonly maxBatchClaims = 1024;
   /** Leaves most of a default pool of 10 to the app. */
   readonly maxBatchesInFlight = 4;
 
   /** By key, the last batch that was sent with it. */
   private readonly lastBatches = new Map<string, Promise<unknown>>();
+  private readonly known = new KnownRows();
+  private readonly serverClock = new ServerClock();
   private readonly sweeper: RowSweeper;
+  /** Waiting for a lock in short spells shows that the server is busy, and not silent. */
+  private readonly lockWaitMs: number;
 
   constructor(
     private readonly pool: Pool,
@@ -30,6 +47,7 @@ export class PostgresDriver implements Driver {
     private readonly timeoutMs: number,
   ) {
     this.sweeper = new RowSweeper(pool, statements);
+    this.lockWaitMs = Math.ceil(timeoutMs / 2);
   }
 
   spell(name: string): string {
@@ -47,8 +65,11 @@ export class PostgresDriver implements Driver {
   /** Batches use different connections, so one waits for the earlier ones that share a key. */
   async send(calls: readonly Call[], delivery: Delivery): Promise<Verdict[][]> {
     const { lastBatches } = this;
-    const names = [...new Set(calls.flatMap((call) => call.names))];
-    const earlier = new Set(names.flatMap((name) => lastBatches.get(name) ?? []));
+    const distinct = new Set<string>();
+    for (const call of calls) for (const name of call.names) distinct.add(name);
+    const names = [...distinct];
+    const earlier = new Set<Promise<unknown> | undefined>();
+    for (const name of names) if (lastBatches.has(name)) earlier.add(lastBatches.get(name));
     const run = (): Promise<Verdict[][]> => this.runUntilCommitted(calls, names, delivery);
     const batch = earlier.size > 0 ? Promise.allSettled(earlier).then(run) : run();
     for (const name of names) lastBatches.set(name, batch);
@@ -73,10 +94,10 @@ export class PostgresDriver implements Driver {
     names: string[],
     delivery: Delivery,
   ): Promise<Verdict[][]> {
-    while (!delivery.isAbandoned) {
+    for (let isFirst = true; !delivery.isAbandoned; isFirst = false) {
       try {
         const verdicts = await Session.use(this.pool, delivery, (session) =>
-          this.transact(session, new Transaction(calls, delivery.now), names),
+          this.attempt(session, calls, delivery.now, names, isFirst),
         );
         if (verdicts) return verdicts;
       } catch (error) {
@@ -86,38 +107,75 @@ export class PostgresDriver implements Driver {
     throw new Error('the batch was abandoned');
   }
 
-  /** Gives no verdicts if the transaction has to start over. */
+  /** Gives no verdicts if the batch has to start over. */
+  private async attempt(
+    session: Session,
+    calls: readonly Call[],
+    now: number | undefined,
+    names: string[],
+    mayGuess: boolean,
+  ): Promise<Verdict[][] | undefined> {
+    try {
+      const guessed = mayGuess ? await this.tryGuess(session, calls, now, names) : undefined;
+      return guessed ?? (await this.transact(session, new Transaction(calls, now), names));
+    } catch (error) {
+      const state = sqlStateOf(error);
+      if (!PASSING.includes(state)) throw error;
+      await session.query('ROLLBACK');
+      if (state === UNDEFINED_TABLE) await session.query(this.statements.createTable());
+      return undefined;
+    }
+  }
+
+  /** Gives no verdicts, and has changed nothing, if there is no guess or it was wrong. */
+  private async tryGuess(
+    session: Session,
+    calls: readonly Call[],
+    now: number | undefined,
+    names: string[],
+  ): Promise<Verdict[][] | undefined> {
+    const rows = names.length <= MAX_GUESSED_KEYS ? this.known.guess(names) : undefined;
+    const serverTime = this.serverClock.guess();
+    if (!rows || serverTime === undefined) return undefined;
+    const transaction = new Transaction(calls, now, rows, serverTime);
+    const guess = guessFrom(transaction);
+    if (!guess) return undefined;
+    const written = guess.changes.rows;
+    const { rowCount } = await session.query(
+      this.statements.writeIf(guess.assumptions, written, this.lockWaitMs),
+    );
+    return rowCount === (written.length || names.length)
+      ? this.conclude(transaction, guess)
+      : undefined;
+  }
+
   private async transact(
     session: Session,
     transaction: Transaction,
     names: string[],
-  ): Promise<Verdict[][] | undefined> {
-    const { statements, timeoutMs } = this;
-    try {
-      // Waiting for a lock in short spells shows that the server is busy, and not silent.
-      const lockWaitMs = Math.ceil(timeoutMs / 2);
-      const opening = statements.lockAndRead(
-        names,
-        transaction.hasPages,
-        lockWaitMs,
-        timeoutMs * IDLE_TIMEOUTS,
-      );
-      transaction.addRows(await session.query(opening));
-      for (;;) {
-        const progress = transaction.decide();
-        if ('verdicts' in progress) {
-          await session.query(statements.writeAndCommit(progress.changes));
-          this.sweeper.noteUse(progress.longestLifeMs);
-          return progress.verdicts;
-        }
-        transaction.addRows(await session.query(statements.readPages(progress.missing)));
+  ): Promise<Verdict[][]> {
+    const { statements } = this;
+    const idleMs = this.timeoutMs * IDLE_TIMEOUTS;
+    const opening = statements.lockAndRead(names, transaction.hasPages, this.lockWaitMs, idleMs);
+    const askedAt = performance.now();
+    transaction.addRows(await session.query(opening));
+    this.serverClock.set(transaction.serverTime, askedAt);
+    for (;;) {
+      const progress = transaction.decide();
+      if ('verdicts' in progress) {
+        await session.query(statements.writeAndCommit(progress.changes));
+        return this.conclude(transaction, progress);
       }
-    } catch (error) {
-      const state = sqlStateOf(error);
-      if (state !== LOCK_NOT_AVAILABLE && state !== UNDEFINED_TABLE) throw error;
-      await session.query('ROLLBACK');
-      if (state === UNDEFINED_TABLE) await session.query(statements.createTable());
-      return undefined;
+      transaction.addRows(await session.query(statements.readPages(progress.missing)));
     }
+  }
+
+  private conclude(
+    { rows }: Transaction,
+    { verdicts, changes, longestLifeMs }: Decided,
+  ): Verdict[][] {
+    if (rows.size <= MAX_GUESSED_KEYS) this.known.learn(rows, changes);
+    this.sweeper.noteUse(longestLifeMs);
+    return verdicts;
   }
 }

@@ -1,8 +1,7 @@
 import type { Delivery } from '../shared/driver.js';
-import type { Row } from './statements.js';
 
-interface QueryResult {
-  rows: Row[];
+export interface QueryResult {
+  rows: { text?: string }[];
   rowCount: number | null;
 }
 
@@ -58,13 +57,13 @@ export class Session {
     }
   }
 
-  /** The rows of all the statements, less those that only took a lock. */
-  async query(sql: string): Promise<Row[]> {
+  /** Gives the result of the last statement. */
+  async query(sql: string): Promise<QueryResult> {
     if (this.isReleased) throw new Error('the batch was abandoned');
     try {
       const result = await this.client.query(sql);
       this.delivery.heard();
-      return [result].flat().flatMap(({ rows }) => (rows[0]?.key === undefined ? [] : rows));
+      return Array.isArray(result) ? result[result.length - 1] : result;
     } catch (error) {
       throw sqlStateOf(this.lostBy) ? this.lostBy : error;
     }

@@ -12,21 +12,31 @@ export interface Changes {
   rows: [key: string, page: number, expiresAt: number | null, data: string][];
 }
 
-/** Text only, so that the type parsers that an app sets on `pg` change nothing. */
-export interface Row {
-  key: string;
-  page: string;
-  data: string;
+/** What a batch was decided on without asking the server. */
+export interface Assumptions {
+  tallies: [key: string, data: string][];
+  /** The server's time is at least this, and below `until`. */
+  from: number;
+  until: number;
 }
 
 export const SWEEP_ROWS = 500;
 
 const NOW_MS = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint';
 
+/**
+ * The time, and each row's key, page and data, with spaces between. One text is cheaper to send than
+ * many rows, and the type parsers that an app sets on `pg` leave it alone.
+ */
+const READING = `concat_ws(' ', ${NOW_MS}, string_agg(concat_ws(' ', key, page, data), ' ')) AS text`;
+
 const quoteName = (name: string): string => `"${name.replaceAll('"', '""')}"`;
-const textArray = (values: readonly unknown[]): string => `'{${values.join(',')}}'::text[]`;
+const textArray = (values: readonly string[]): string => `'{${values.join(',')}}'::text[]`;
+const numberArray = (values: readonly (number | 'NULL')[]): string =>
+  `'{${values.join(',')}}'::bigint[]`;
 const pageRefs = (refs: PageRef[]): string =>
-  `unnest(${textArray(refs.map(([key]) => key))}, '{${refs.map(([, page]) => page).join(',')}}'::bigint[])`;
+  `unnest(${textArray(refs.map(([key]) => key))}, ${numberArray(refs.map(([, page]) => page))})`;
+const timestamp = (time: number): string => `'${new Date(time).toISOString()}'`;
 
 /**
  * The SQL for one table. Several statements travel in one round trip, which rules out parameters.
@@ -62,9 +72,9 @@ export class Statements {
   }
 
   /**
-   * Opens a transaction, locks the keys, and reads the time, in a row with no key, and each key's
-   * tally. With `hasPages` it also reads each key's oldest page, which expiry is about to need.
-   * Every statement is planned anew on each call, so several small ones beat one clever one.
+   * Opens a transaction, locks the keys, and reads each one's tally. With `hasPages` it also reads
+   * each key's oldest page, which expiry is about to need. Every statement is planned anew on each
+   * call, so several small ones beat one clever one.
    */
   lockAndRead(
     keys: readonly string[],
@@ -74,24 +84,25 @@ export class Statements {
   ): string {
     const list = textArray(keys.toSorted());
     const rows = hasPages
-      ? `SELECT wanted AS key, page::text, data FROM unnest(${list}) wanted, LATERAL (
-          SELECT page, data FROM ${this.table} WHERE key = wanted AND page >= 0 ORDER BY page LIMIT 2
+      ? `unnest(${list}) wanted, LATERAL (
+          SELECT key, page, data FROM ${this.table} WHERE key = wanted AND page >= 0 ORDER BY page LIMIT 2
         ) first_rows`
-      : `SELECT key, page::text, data FROM ${this.table} WHERE key = ANY(${list}) AND page = 0`;
+      : `${this.table} WHERE key = ANY(${list}) AND page = 0`;
     return `
       BEGIN ISOLATION LEVEL READ COMMITTED;
       SET LOCAL lock_timeout = ${lockWaitMs};
       SET LOCAL idle_in_transaction_session_timeout = ${idleMs};
-      SELECT pg_advisory_xact_lock(hashtextextended(unnest(${list}), ${this.lockSeed}));
-      SELECT '' AS key, ${NOW_MS}::text AS data;
-      ${rows}`;
+      SELECT count(pg_advisory_xact_lock(hashtextextended(key, ${this.lockSeed}))) FROM unnest(${list}) key;
+      SELECT ${READING} FROM ${rows}`;
   }
 
   readPages(refs: PageRef[]): string {
+    const data = `SELECT data FROM ${this.table} WHERE key = wanted_key AND page = wanted_page`;
     return `
-      SELECT wanted_key AS key, wanted_page::text AS page,
-        (SELECT data FROM ${this.table} WHERE key = wanted_key AND page = wanted_page) AS data
-      FROM ${pageRefs(refs)} wanted(wanted_key, wanted_page)`;
+      SELECT ${READING} FROM (
+        SELECT wanted_key AS key, wanted_page AS page, coalesce((${data}), '') AS data
+        FROM ${pageRefs(refs)} wanted(wanted_key, wanted_page)
+      ) pages`;
   }
 
   writeAndCommit({ droppedKeys, droppedPages, rows }: Changes): string {
@@ -104,14 +115,53 @@ export class Statements {
       sql += `DELETE FROM ${table} WHERE (key, page) IN (SELECT * FROM ${pageRefs(droppedPages)});`;
     }
     if (rows.length > 0) {
-      const values = rows.map(
-        ([key, page, expiry, data]) => `('${key}',${page},${expiry},'${data}')`,
-      );
+      const columns = [
+        textArray(rows.map(([key]) => key)),
+        numberArray(rows.map(([, page]) => page)),
+        numberArray(rows.map(([, , expiry]) => expiry ?? 'NULL')),
+        `string_to_array('${rows.map((row) => row[3]).join(' ')}', ' ')`,
+      ];
       sql += `
-        INSERT INTO ${table} (key, page, expires_at, data) VALUES ${values.join(',')}
+        INSERT INTO ${table} (key, page, expires_at, data) SELECT unnest(${columns.join('), unnest(')})
         ON CONFLICT (key, page) DO UPDATE SET expires_at = excluded.expires_at, data = excluded.data;`;
     }
     return `${sql}COMMIT`;
+  }
+
+  /**
+   * Overwrites tallies if all the assumptions hold and no key is locked, and else does nothing. It
+   * touches a row for each change then, or with no change, one for each tally.
+   *
+   * It never waits for a key. A commit that comes between its snapshot and its lock is noticed,
+   * because PostgreSQL tests a row again if it has changed by the time it is locked.
+   */
+  writeIf(
+    { tallies, from, until }: Assumptions,
+    rows: Changes['rows'],
+    lockWaitMs: number,
+  ): string {
+    const { table } = this;
+    const byKey = (cases: [key: string, value: string][]): string =>
+      cases.length === 1
+        ? `'${cases[0][1]}'`
+        : `CASE key ${cases.map(([key, value]) => `WHEN '${key}' THEN '${value}'`).join(' ')} END`;
+    const among = (list: [key: string, ...unknown[]][]): string =>
+      `key IN (${list.map(([key]) => `'${key}'`).join(',')}) AND page = 0`;
+    const holds =
+      `data = ${byKey(tallies)} ` +
+      `AND clock_timestamp() >= ${timestamp(from)} AND clock_timestamp() < ${timestamp(until)}`;
+    const start = `SET LOCAL lock_timeout = ${lockWaitMs};`;
+    if (rows.length === 0)
+      return `${start} SELECT FROM ${table} WHERE ${among(tallies)} AND ${holds}`;
+
+    // Without the CASE, a scan of the table could lock keys before it has looked at them.
+    const lock = `pg_try_advisory_xact_lock(hashtextextended(key, ${this.lockSeed}))`;
+    const isHeld = `${among(tallies)} AND CASE WHEN ${holds} THEN ${lock} END`;
+    const heldCount = `SELECT count(*) FROM (SELECT FROM ${table} WHERE ${isHeld} FOR UPDATE) held`;
+    return `${start} UPDATE ${table} SET
+      expires_at = ${byKey(rows.map(([key, , expiry]) => [key, String(expiry)]))}::bigint,
+      data = ${byKey(rows.map(([key, , , data]) => [key, data]))}
+      WHERE ${tallies.length === 1 ? isHeld : `${among(rows)} AND (${heldCount}) = ${tallies.length}`}`;
   }
 
   /** Deletes some expired keys with their pages. It waits for no lock, and leaves a busy key. */

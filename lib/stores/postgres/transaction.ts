@@ -3,20 +3,25 @@ import type { Call } from '../shared/driver.js';
 import type { Claim, Verdict } from '../store.js';
 import { RowAccount } from './row-account.js';
 import { type KeyRows, PageNeeded } from './row-pages.js';
-import type { Changes, PageRef, Row } from './statements.js';
+import type { QueryResult } from './session.js';
+import type { Changes, PageRef } from './statements.js';
+
+export interface Decided {
+  verdicts: Verdict[][];
+  changes: Changes;
+  longestLifeMs: number;
+}
 
 /** A batch that can be written, or the pages that must be read before it can be decided. */
-export type Progress =
-  { verdicts: Verdict[][]; changes: Changes; longestLifeMs: number } | { missing: PageRef[] };
+export type Progress = Decided | { missing: PageRef[] };
 
-/** Decides one batch with the TypeScript algorithms, from the rows that have been read for it. */
+/** Decides one batch with the TypeScript algorithms, from the rows that it has of its keys. */
 export class Transaction {
-  private readonly rows = new Map<string, KeyRows>();
-  private serverTime = 0;
-
   constructor(
     private readonly calls: readonly Call[],
     private readonly givenTime: number | undefined,
+    readonly rows: Map<string, KeyRows> = new Map(),
+    public serverTime: number = 0,
   ) {}
 
   get hasPages(): boolean {
@@ -25,10 +30,12 @@ export class Transaction {
     );
   }
 
-  addRows(rows: Row[]): void {
-    for (const { key, page, data } of rows) {
-      if (key === '') this.serverTime = Number(data);
-      else this.rowsOf(key).set(Number(page), data);
+  /** Takes in the answer to a statement that reads. The batch keeps the time of the first. */
+  addRows({ rows }: QueryResult): void {
+    const words = (rows[0].text as string).split(' ');
+    this.serverTime ||= Number(words[0]);
+    for (let at = 1; at < words.length; at += 3) {
+      this.rowsOf(words[at]).set(Number(words[at + 1]), words[at + 2] || null);
     }
   }
 
@@ -36,15 +43,15 @@ export class Transaction {
   decide(): Progress {
     const { serverTime, givenTime } = this;
     const now = givenTime ?? serverTime;
+    const steppable = givenTime === undefined ? serverTime : undefined;
     const accounts = new Map<string, RowAccount>();
     const verdicts: Verdict[][] = [];
     const missing: PageRef[] = [];
     for (const call of this.calls) {
       const opened = call.names.map((name, index) => {
-        const steppable = givenTime === undefined ? serverTime : undefined;
-        const account =
-          accounts.get(name) ??
-          new RowAccount(name, call.claims[index].budget, this.rowsOf(name), steppable);
+        let account = accounts.get(name);
+        if (account) return account;
+        account = new RowAccount(name, call.claims[index].budget, this.rowsOf(name), steppable);
         accounts.set(name, account);
         return account;
       });

@@ -18,8 +18,8 @@ const RETRY_PAUSE_MS = 10;
  * finds that reply, or a later batch's, or that its deadline has passed, and so does nothing.
  */
 export class RedisDriver implements Driver {
+  readonly maxBatchKeys = 32;
   readonly maxBatchClaims = 32;
-  readonly maxWaitingBatchClaims = this.maxBatchClaims;
   readonly maxBatchesInFlight: number;
 
   private readonly sender = randomBytes(9).toString('base64url');

@@ -13,7 +13,7 @@ class Batch implements Delivery {
   readonly waiters: Waiter[] = [];
   readonly openedAt = performance.now();
   claimCount = 0;
-  /** Its keys, counted only once it has outgrown a usual batch. */
+  /** Its keys, counted only once it has enough claims to have too many. */
   names: Set<string> | undefined;
   isAbandoned = false;
   onAbandon: (() => void) | undefined;
@@ -105,18 +105,15 @@ export class Batcher {
     this.sendQueued();
   };
 
-  private get mustWait(): boolean {
-    return this.inFlight.size >= this.driver.maxBatchesInFlight;
-  }
-
-  /** A batch that must wait takes more calls, though not more keys, since each key is a lock. */
   private isFull(batch: Batch, latest: Call): boolean {
-    const { maxBatchClaims, maxWaitingBatchClaims } = this.driver;
-    if (batch.claimCount < maxBatchClaims) return false;
-    if (!this.mustWait || batch.claimCount >= maxWaitingBatchClaims) return true;
-    batch.names ??= new Set(batch.calls.flatMap(({ names }) => names));
-    for (const name of latest.names) batch.names.add(name);
-    return batch.names.size >= maxBatchClaims;
+    const { maxBatchKeys, maxBatchClaims } = this.driver;
+    if (batch.claimCount >= maxBatchClaims) return true;
+    if (batch.claimCount < maxBatchKeys) return false;
+    const names = (batch.names ??= new Set());
+    for (const call of names.size === 0 ? batch.calls : [latest]) {
+      for (const name of call.names) names.add(name);
+    }
+    return names.size >= maxBatchKeys;
   }
 
   private seal(batch: Batch): void {
@@ -131,7 +128,7 @@ export class Batcher {
 
   private sendQueued(): void {
     for (const batch of this.queued) {
-      if (this.mustWait) return;
+      if (this.inFlight.size >= this.driver.maxBatchesInFlight) return;
       this.seal(batch);
       this.queued.delete(batch);
       this.inFlight.add(batch);

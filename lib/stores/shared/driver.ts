@@ -21,9 +21,9 @@ export interface Delivery {
 
 /** How to talk to one kind of server. Batching, deadlines and outages are not its concern. */
 export interface Driver {
+  /** A batch is full at either count. */
+  readonly maxBatchKeys: number;
   readonly maxBatchClaims: number;
-  /** How far a batch on few keys may grow while it cannot be sent anyway. */
-  readonly maxWaitingBatchClaims: number;
   readonly maxBatchesInFlight: number;
   /** A key's name as the server knows it. All other methods get names in that form. */
   spell(name: string): string;
