@@ -31,11 +31,13 @@ export function checkWhole(value: unknown, min: number, max: number, subject: st
   throw invalid(subject, `a whole number from ${min} to ${max}`, value);
 }
 
+export function isCost(value: unknown): value is number {
+  return typeof value === 'number' && value >= 0 && value < Infinity;
+}
+
 /** Returns the cost rounded up. Every cost that no limit can admit becomes `MAX_LIMIT + 1`. */
 export function checkCost(value: unknown, subject: string): number {
-  if (typeof value === 'number' && value >= 0 && value < Infinity) {
-    return Math.min(Math.ceil(value), MAX_LIMIT + 1) + 0;
-  }
+  if (isCost(value)) return Math.min(Math.ceil(value), MAX_LIMIT + 1) + 0;
   throw invalid(subject, 'a finite number from 0 up', value);
 }
 

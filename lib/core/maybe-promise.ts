@@ -8,6 +8,12 @@ export function andThen<T, U>(
   return value instanceof Promise ? value.then(next) : next(value);
 }
 
+/** Waits for two things that are under way, if either has to be waited for. */
+export function both(first: unknown, second: unknown): MaybePromise<unknown> {
+  if (!(first instanceof Promise)) return second;
+  return second instanceof Promise ? Promise.all([first, second]) : first;
+}
+
 /** Turns any thenable from a user's function, such as an ORM's query, into a real promise. */
 export function adopt<T>(value: T | PromiseLike<T>): MaybePromise<T> {
   const isThenable = typeof (value as Partial<PromiseLike<T>> | undefined)?.then === 'function';

@@ -1,9 +1,9 @@
 import { invalid } from '../core/bounds.js';
-import { adopt, andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import { keyText } from '../policy/caller-key.js';
-import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
-import { type FromRequest, type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
-import { EVERYBODY, Resolution } from '../policy/resolution.js';
+import type { CompiledPolicy } from '../policy/compiled-policy.js';
+import type { RateLimitRequest } from '../policy/request.js';
+import { EVERYBODY } from '../policy/resolution.js';
 import type { Rule } from '../policy/rule.js';
 import { claimFor, type RuleClaim } from '../policy/rule-claim.js';
 
@@ -15,11 +15,6 @@ export interface CallerReader {
   addressKey(text: string): string;
   /** Whether a caller comes over a connection, even one whose address is no longer known. */
   isConnected(caller: object): boolean;
-}
-
-export interface CallerClaims {
-  claims: RuleClaim[];
-  request(): RateLimitRequest;
 }
 
 /** The claims of a caller that is a bare key, or is left out. No function is asked. */
@@ -48,43 +43,6 @@ export function claimsOfKey(
     claims[index] = claimFor(rule, rule.budget, key, rule.amount);
   }
   return claims;
-}
-
-/** The claims of a caller that is a request. `skip` is the module's, or `false` to ask none. */
-export function claimsOfRequest(
-  policy: CompiledPolicy,
-  caller: object,
-  reader: CallerReader,
-  skip: FromRequest<unknown> | undefined | false,
-): MaybePromise<CallerClaims> {
-  const { place } = policy.scope;
-  if (Array.isArray(caller) || caller instanceof Promise) {
-    throw invalid('The caller', 'a string, a number or a request', caller.constructor.name);
-  }
-  return andThen(reader.requestOf(caller), (request) =>
-    andThen(skip ? adopt(skip(request)) : false, (isSkipped) => {
-      const resolution = new Resolution(request, { ignoresSkip: skip === false });
-      return andThen(resolution.add(isSkipped ? [] : [policy]), () => {
-        const { claims, fault } = resolution;
-        if (fault) throw fault.error;
-        if (policy.choose)
-          checkNames(
-            claims.map(({ rule }) => rule),
-            place,
-          );
-        if (claims.some(lacksAddress) && !reader.isConnected(caller)) {
-          throw new TypeError(
-            `${place} finds neither its key nor an address in the caller. Pass the request, or a key`,
-          );
-        }
-        return { claims, request: () => request };
-      });
-    }),
-  );
-}
-
-function lacksAddress({ rule, budget, key }: RuleClaim): boolean {
-  return key === UNKNOWN_ADDRESS && (rule.key === 'ip' || budget === rule.addressBudget);
 }
 
 function needsRequest(place: string, reason: string): Error {

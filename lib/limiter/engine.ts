@@ -1,4 +1,4 @@
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import type { RuleClaim } from '../policy/rule-claim.js';
 import type { Operation, Store, Verdict } from '../stores/store.js';
 import type { Reporter } from './reporter.js';
@@ -13,11 +13,18 @@ export class Engine {
     readonly reporter: Reporter,
   ) {}
 
+  get isImmediate(): boolean {
+    return this.store.isImmediate === true;
+  }
+
   run(operation: Operation, claims: readonly RuleClaim[]): MaybePromise<Verdict[]> {
     if (claims.length === 0) return [];
     const answer = this.store.run(operation, claims);
     const frees = operation === 'refund' || operation === 'reset';
-    return frees || this.reporter.metrics ? this.afterwards(answer, claims, frees) : answer;
+    if (!frees && !this.reporter.metrics) return answer;
+    return Array.isArray(answer)
+      ? this.afterwards(claims, frees, answer)
+      : answer.then(this.afterwards.bind(this, claims, frees));
   }
 
   close(): void {
@@ -25,15 +32,9 @@ export class Engine {
     this.reporter.close();
   }
 
-  private afterwards(
-    answer: MaybePromise<Verdict[]>,
-    claims: readonly RuleClaim[],
-    frees: boolean,
-  ): MaybePromise<Verdict[]> {
-    return andThen(answer, (verdicts) => {
-      this.reporter.metrics?.moved(frees ? 'refunded' : 'charged', claims, verdicts);
-      if (frees) this.waitingRoom.wake(claims);
-      return verdicts;
-    });
+  private afterwards(claims: readonly RuleClaim[], frees: boolean, verdicts: Verdict[]): Verdict[] {
+    this.reporter.metrics?.moved(frees ? 'refunded' : 'charged', claims, verdicts);
+    if (frees) this.waitingRoom.wake(claims);
+    return verdicts;
   }
 }

@@ -1,5 +1,6 @@
 import type { Receipt } from '../core/algorithms/tally.js';
-import type { RuleClaim } from '../policy/rule-claim.js';
+import type { Rule } from '../policy/rule.js';
+import { claimFor, type RuleClaim } from '../policy/rule-claim.js';
 import type { Verdict } from '../stores/store.js';
 
 interface Charge {
@@ -11,11 +12,11 @@ interface Charge {
 /** What one request has been charged on one limit, and can still be given back. */
 export class Holding {
   /** The estimate and its extensions, or the settled amount. */
-  total = 0;
+  total: number;
   /** All of it was given back, and nothing more is to be charged. */
   isVoid = false;
 
-  private readonly charges: Charge[] = [];
+  private readonly charges: Charge[];
   /** The first charge, while its key counts it as waiting for an outcome. */
   private pendingCharge: Charge | undefined;
 
@@ -24,8 +25,14 @@ export class Holding {
     /** The latest word on its key. */
     public verdict: Verdict,
   ) {
-    this.add(verdict);
+    const { amount, receipt, degraded } = verdict;
+    this.total = amount;
+    this.charges = receipt ? [{ receipt, degraded }] : [];
     if (claim.pending > 0) this.pendingCharge = this.charges[0];
+  }
+
+  get rule(): Rule {
+    return this.claim.rule;
   }
 
   /** A dry run that would have refused the request does not go on to charge it. */
@@ -40,8 +47,7 @@ export class Holding {
 
   /** The claim that charges more, where the first charge went if that was not the store. */
   more(cost: number, staysWithFirst: boolean): RuleClaim {
-    const degraded = staysWithFirst && this.verdict.degraded;
-    return { ...this.claim, cost, take: 'refundable', pending: 0, blockMs: 0, degraded };
+    return this.correction(cost, staysWithFirst && this.verdict.degraded);
   }
 
   /** Adds to `refunds` the claims that give back `amount`, from the newest charge first. */
@@ -71,6 +77,19 @@ export class Holding {
   private refundOf(charge: Charge, cost: number): RuleClaim {
     const pending = charge === this.pendingCharge ? this.claim.pending : 0;
     if (pending > 0) this.pendingCharge = undefined;
-    return { ...this.claim, cost, pending, receipt: charge.receipt, degraded: charge.degraded };
+    const refund = this.correction(cost, charge.degraded);
+    refund.pending = pending;
+    refund.receipt = charge.receipt;
+    return refund;
+  }
+
+  private correction(cost: number, degraded: boolean): RuleClaim {
+    const { rule, budget, key, limit } = this.claim;
+    const claim = claimFor(rule, budget, key, limit);
+    claim.cost = cost;
+    claim.take = 'refundable';
+    claim.blockMs = 0;
+    claim.degraded = degraded;
+    return claim;
   }
 }

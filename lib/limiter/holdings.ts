@@ -1,7 +1,8 @@
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import { andThen, both, type MaybePromise } from '../core/maybe-promise.js';
 import { amountOf } from '../policy/cost.js';
 import type { Rule } from '../policy/rule.js';
 import type { RuleClaim } from '../policy/rule-claim.js';
+import type { Verdict } from '../stores/store.js';
 import { NO_LIMITS, type Ruling } from './decision.js';
 import type { Engine } from './engine.js';
 import { Holding } from './holding.js';
@@ -9,26 +10,40 @@ import { Holding } from './holding.js';
 /** How a request ended. `'unknown'` is an abort, or an end that nobody saw. */
 export type Outcome = 'success' | 'failure' | 'unknown';
 
+/** What a cost comes to on one limit. */
+export interface Share {
+  holding: Holding;
+  amount: number;
+}
+
+const UNCOUNTED = { success: 'failures', failure: 'successes', unknown: undefined };
+
+const claimOf = ({ claim }: Holding): RuleClaim => claim;
+const verdictOf = ({ verdict }: Holding): Verdict => verdict;
+
 /** Everything that one request has been charged, and the corrections to it. */
 export class Holdings {
-  private readonly all: Holding[] = [];
+  private all: Holding[] = [];
 
   constructor(private readonly engine: Engine) {}
 
   /** How the limits stand that still apply to the request. */
   get ruling(): Ruling {
-    const held = this.all;
-    return { claims: held.map(({ claim }) => claim), verdicts: held.map(({ verdict }) => verdict) };
+    return { claims: this.all.map(claimOf), verdicts: this.all.map(verdictOf) };
   }
 
   add({ claims, verdicts }: Ruling): void {
-    claims.forEach((claim, index) => this.all.push(new Holding(claim, verdicts[index])));
+    const added = new Array<Holding>(claims.length);
+    for (let index = 0; index < claims.length; index++) {
+      added[index] = new Holding(claims[index], verdicts[index]);
+    }
+    this.all = this.all.length === 0 ? added : this.all.concat(added);
   }
 
   /** Gives back all that was charged on the chosen limits, and notes how they stand afterwards. */
   giveBack(isChosen: (rule: Rule) => boolean): MaybePromise<void> {
     const refunds: RuleClaim[] = [];
-    for (const holding of this.all) if (isChosen(holding.claim.rule)) holding.void(refunds);
+    for (const holding of this.all) if (isChosen(holding.rule)) holding.void(refunds);
     return andThen(this.engine.run('refund', refunds), (verdicts) => {
       refunds.forEach(({ rule }, index) => {
         const holding = this.all.find(({ claim }) => claim.rule === rule);
@@ -41,13 +56,13 @@ export class Holdings {
   /** Like {@link giveBack}, for limits that turn out not to apply. */
   lift(isChosen: (rule: Rule) => boolean): MaybePromise<void> {
     const refunded = this.giveBack(isChosen);
-    this.all.splice(0, Infinity, ...this.all.filter(({ claim }) => !isChosen(claim.rule)));
+    this.all = this.all.filter(({ rule }) => !isChosen(rule));
     return refunded;
   }
 
   /** Frees the slots, and refunds the limits that do not count this outcome. */
   finish(outcome: Outcome): MaybePromise<unknown> {
-    const uncounted = { success: 'failures', failure: 'successes', unknown: undefined }[outcome];
+    const uncounted = UNCOUNTED[outcome];
     const refunds: RuleClaim[] = [];
     for (const holding of this.all) {
       const { rule, budget } = holding.claim;
@@ -58,51 +73,50 @@ export class Holdings {
   }
 
   /** What a cost comes to on each limit that takes one. It throws if the cost is bad. */
-  amountsOf(cost: unknown, subject: string): Map<Holding, number> {
-    const claims = this.all.map(({ claim }) => claim);
-    const amounts = new Map<Holding, number>();
-    for (const holding of this.all) {
-      const { rule } = holding.claim;
-      if (rule.takesCost) amounts.set(holding, amountOf(cost, rule, claims, subject));
+  sharesOf(cost: unknown, subject: string): Share[] {
+    const { all } = this;
+    const shares: Share[] = [];
+    for (const holding of all) {
+      const { rule } = holding;
+      if (rule.takesCost) shares.push({ holding, amount: amountOf(cost, rule, all, subject) });
     }
-    return amounts;
+    return shares;
   }
 
   /** Brings each limit to its true amount. With `mayRefund` false it only charges overruns. */
-  settle(amounts: Map<Holding, number>, mayRefund: boolean): MaybePromise<unknown> {
+  settle(shares: Share[], mayRefund: boolean): MaybePromise<unknown> {
     const refunds: RuleClaim[] = [];
-    const overrun: Holding[] = [];
-    const overruns: RuleClaim[] = [];
-    for (const [holding, amount] of amounts) {
+    const overruns: Share[] = [];
+    for (const { holding, amount } of shares) {
       if (!holding.isInForce) continue;
-      if (amount > holding.total) {
-        overrun.push(holding);
-        overruns.push(holding.more(amount - holding.total, true));
-      } else if (mayRefund) holding.takeOff(holding.total - amount, refunds);
+      if (amount > holding.total) overruns.push({ holding, amount: amount - holding.total });
+      else if (mayRefund) holding.takeOff(holding.total - amount, refunds);
     }
-    const charged = andThen(this.engine.run('overrun', overruns), (verdicts) =>
-      this.keep(overrun, { claims: overruns, verdicts }),
-    );
-    const refunded = this.engine.run('refund', refunds);
-    return andThen(charged, () => refunded);
+    const charged = overruns.length > 0 && this.overrun(overruns);
+    return both(charged, this.engine.run('refund', refunds));
   }
 
   /** Charges more on all the limits, or on none. */
-  extend(amounts: Map<Holding, number>): MaybePromise<Ruling> {
-    const extended = [...amounts.keys()].filter(({ isInForce }) => isInForce);
+  extend(shares: Share[]): MaybePromise<Ruling> {
+    const extended = shares.filter(({ holding }) => holding.isInForce);
     if (extended.length === 0) return NO_LIMITS;
-    const claims = extended.map((holding) => holding.more(amounts.get(holding) ?? 0, false));
+    const claims = extended.map(({ holding, amount }) => holding.more(amount, false));
     return andThen(this.engine.run('charge', claims), (verdicts) => {
       const ruling = { claims, verdicts };
       this.engine.reporter.decided(ruling);
-      return andThen(this.keep(extended, ruling), () => ruling);
+      return andThen(this.keep(extended, verdicts), () => ruling);
     });
   }
 
+  private overrun(shares: Share[]): MaybePromise<unknown> {
+    const claims = shares.map(({ holding, amount }) => holding.more(amount, true));
+    return andThen(this.engine.run('overrun', claims), (verdicts) => this.keep(shares, verdicts));
+  }
+
   /** Files new charges. One that arrives after its holding was given back follows it. */
-  private keep(holdings: Holding[], { verdicts }: Ruling): MaybePromise<unknown> {
+  private keep(shares: Share[], verdicts: Verdict[]): MaybePromise<unknown> {
     const refunds: RuleClaim[] = [];
-    holdings.forEach((holding, index) => {
+    shares.forEach(({ holding }, index) => {
       holding.add(verdicts[index]);
       if (holding.isVoid) holding.void(refunds);
     });

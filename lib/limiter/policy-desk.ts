@@ -1,4 +1,4 @@
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import type { CompiledPolicy } from '../policy/compiled-policy.js';
 import { applyCost, checkCostForm } from '../policy/cost.js';
 import type { FromRequest } from '../policy/request.js';
@@ -13,14 +13,10 @@ import {
   select,
   type Verb,
 } from './call-options.js';
-import {
-  type CallerClaims,
-  type CallerReader,
-  claimsOfKey,
-  claimsOfRequest,
-} from './caller-claims.js';
+import { type CallerReader, claimsOfKey } from './caller-claims.js';
 import { isEnforced, type Ruling } from './decision.js';
 import type { Engine } from './engine.js';
+import { RequestClaims } from './request-claims.js';
 import { Waiter } from './waiting/waiter.js';
 
 /** What all the limiters of one app share. */
@@ -64,8 +60,9 @@ export class PolicyDesk {
     const { place } = policy.scope;
     if (!enabled) return [];
     if (isRequest) {
-      const { claims } = await claimsOfRequest(policy, caller, reader, false);
-      return select(claims, ({ rule }) => rule.name, only, place).filter(isCallersOwn);
+      const asker = new RequestClaims(policy, caller, reader, false);
+      await asker.resolve();
+      return select(asker.claims, ({ rule }) => rule.name, only, place).filter(isCallersOwn);
     }
     const rules = policy.choose ? [] : select(policy.rules, ({ name }) => name, only, place);
     const claims = claimsOfKey(policy, rules, caller, reader);
@@ -77,16 +74,22 @@ export class PolicyDesk {
     const { reader, enabled, skip } = this.context;
     if (!enabled) return this.decide(verb, undefined, options);
     const call = options === undefined ? NO_OPTIONS : readCall(verb, options);
-    return andThen(claimsOfRequest(this.policy, caller, reader, skip), (asker) =>
-      this.rule(verb, asker.claims, call, asker),
-    );
+    const asker = new RequestClaims(this.policy, caller, reader, skip);
+    const asking = asker.resolve();
+    return asking
+      ? asking.then(this.ruleOnRequest.bind(this, verb, call, asker))
+      : this.ruleOnRequest(verb, call, asker);
+  }
+
+  private ruleOnRequest(verb: Verb, call: Call, asker: RequestClaims): MaybePromise<Ruling> {
+    return this.rule(verb, asker.claims, call, asker);
   }
 
   private rule(
     verb: Verb,
     claims: RuleClaim[],
     call: Call,
-    asker: CallerClaims | undefined,
+    asker: RequestClaims | undefined,
   ): MaybePromise<Ruling> {
     const { cost } = call;
     if (cost !== undefined) {
@@ -102,7 +105,7 @@ export class PolicyDesk {
     const { engine } = this.context;
     const answer =
       call.maxWaitMs > 0 && claims.some(isEnforced)
-        ? new Waiter(engine.waitingRoom, claims, call.maxWaitMs, call.signal).wait()
+        ? Waiter.charge(engine.waitingRoom, claims, call.maxWaitMs, call.signal)
         : engine.run(verb === 'peek' ? 'peek' : 'charge', claims);
     return Array.isArray(answer)
       ? this.report(verb, claims, asker, answer)
@@ -112,7 +115,7 @@ export class PolicyDesk {
   private report(
     verb: Verb,
     claims: RuleClaim[],
-    asker: CallerClaims | undefined,
+    asker: RequestClaims | undefined,
     verdicts: Verdict[],
   ): Ruling {
     const ruling = { claims, verdicts };

@@ -70,19 +70,15 @@ export class PolicyLimiter {
   }
 
   readonly #reservationOf = (ruling: Ruling): Reservation => {
+    const decision = admissionOf(ruling);
     const holdings = new Holdings(this.#desk.context.engine);
     holdings.add(ruling);
-    const reservation = new Reservation(holdings, true);
-    admitted(reservation.decision);
-    return reservation;
+    return new Reservation(holdings, decision, true);
   };
 }
 
-function admitted(decision: Decision): Decision {
+function admissionOf(ruling: Ruling): Decision {
+  const decision = decisionOf(ruling);
   if (!decision.allowed) throw new RateLimitException(decision);
   return decision;
-}
-
-function admissionOf(ruling: Ruling): Decision {
-  return admitted(decisionOf(ruling));
 }

@@ -1,4 +1,4 @@
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import { andThen, both, type MaybePromise } from '../core/maybe-promise.js';
 import type { Cost } from '../policy/cost.js';
 import { type Decision, decisionOf } from './decision.js';
 import type { Holdings } from './holdings.js';
@@ -23,8 +23,8 @@ export class Reservation {
    * @param ownsSlots False under the guard, where a slot is held until the request ends.
    * @internal
    */
-  constructor(holdings: Holdings, ownsSlots: boolean) {
-    this.decision = decisionOf(holdings.ruling);
+  constructor(holdings: Holdings, decision: Decision, ownsSlots: boolean) {
+    this.decision = decision;
     this.#holdings = holdings;
     this.#ownsSlots = ownsSlots;
   }
@@ -35,7 +35,8 @@ export class Reservation {
    * It works after the response has closed, and does not reject when the store is down.
    */
   async settle(actual: Cost): Promise<void> {
-    await this.close(actual, true);
+    const closing = this.close(actual, true);
+    if (closing instanceof Promise) await closing;
   }
 
   /** Gives everything back, request counts too. */
@@ -55,9 +56,9 @@ export class Reservation {
    */
   async extend(more: Cost): Promise<Decision> {
     if (this.#isClosed) throw new Error('A settled or cancelled reservation cannot be extended');
-    const amounts = this.#holdings.amountsOf(more, 'The cost given to extend()');
+    const shares = this.#holdings.sharesOf(more, 'The cost given to extend()');
     return andThen(
-      this.#inTurn(() => this.#holdings.extend(amounts)),
+      this.#inTurn(() => this.#holdings.extend(shares)),
       decisionOf,
     );
   }
@@ -70,13 +71,11 @@ export class Reservation {
   close(actual: unknown, mayRefund: boolean): MaybePromise<unknown> {
     if (this.#isClosed) return undefined;
     const holdings = this.#holdings;
-    const amounts = holdings.amountsOf(actual, 'The actual cost');
+    const shares = holdings.sharesOf(actual, 'The actual cost');
     this.#isClosed = true;
-    return this.#inTurn(() => {
-      const settled = holdings.settle(amounts, mayRefund);
-      const freed = this.#ownsSlots && holdings.finish('unknown');
-      return andThen(settled, () => freed);
-    });
+    return this.#inTurn(() =>
+      both(holdings.settle(shares, mayRefund), this.#ownsSlots && holdings.finish('unknown')),
+    );
   }
 
   #inTurn<T>(operation: () => MaybePromise<T>): MaybePromise<T> {

@@ -8,8 +8,8 @@ const MAX_LIMITS = 16;
 const REMEMBERED_LIMITS = 64;
 
 interface Remembered {
-  fields: Record<string, unknown>;
-  fieldCount: number;
+  /** Each field's name and then its value, in the order that they were written. */
+  entries: unknown[];
   rule: Rule;
 }
 
@@ -26,13 +26,18 @@ export class CompiledPolicy {
     readonly scope: Scope,
   ) {
     this.choose = typeof policy === 'function' ? (policy as FromRequest<unknown>) : undefined;
-    this.rules = this.choose ? [] : this.listOf(policy).map((limit) => compileRule(limit, scope));
+    this.rules = this.choose
+      ? []
+      : Array.from(this.listOf(policy), (limit) => compileRule(limit, scope));
     checkNames(this.rules, scope.place);
   }
 
   /** The rules for what the policy function gave. */
   rulesFor(chosen: unknown): Rule[] {
-    return this.listOf(chosen).map((limit) => this.recall(limit));
+    const limits = this.listOf(chosen);
+    const rules = new Array<Rule>(limits.length);
+    for (let index = 0; index < limits.length; index++) rules[index] = this.recall(limits[index]);
+    return rules;
   }
 
   private listOf(policy: unknown): readonly unknown[] {
@@ -41,7 +46,7 @@ export class CompiledPolicy {
       const subject = `${place}: ${this.choose ? 'the result of the policy function' : 'a policy'}`;
       throw invalid(subject, 'a limit or a list of limits, with [] for none', policy);
     }
-    const limits = Array.isArray(policy) ? Array.from(policy) : [policy];
+    const limits = Array.isArray(policy) ? policy : [policy];
     if (limits.length <= MAX_LIMITS) return limits;
     throw new RangeError(
       `${place} has ${limits.length} limits. A policy has ${MAX_LIMITS} at most`,
@@ -51,26 +56,23 @@ export class CompiledPolicy {
   /** Compares fields and not identity: a function may build a new object, or change an old one. */
   private recall(limit: unknown): Rule {
     const fields = limit as Record<string, unknown>;
-    for (const known of this.remembered) if (hasFields(fields, known)) return known.rule;
+    for (const known of this.remembered) if (hasEntries(fields, known.entries)) return known.rule;
     const rule = compileRule(limit, this.scope);
     // An instance of a class may keep its fields in getters, where no comparison sees them.
     if (Object.getPrototypeOf(limit) !== Object.prototype) return rule;
     if (this.remembered.length === REMEMBERED_LIMITS) this.remembered.shift();
-    this.remembered.push({ fields: { ...fields }, fieldCount: Object.keys(fields).length, rule });
+    this.remembered.push({ entries: Object.entries(fields).flat(), rule });
     return rule;
   }
 }
 
-function hasFields(fields: Record<string, unknown>, known: Remembered): boolean {
-  let count = 0;
+function hasEntries(fields: Record<string, unknown>, entries: unknown[]): boolean {
+  let at = 0;
   for (const field in fields) {
-    const value = fields[field];
-    if (value !== known.fields[field] || (value === undefined && !(field in known.fields))) {
-      return false;
-    }
-    count++;
+    if (field !== entries[at] || fields[field] !== entries[at + 1]) return false;
+    at += 2;
   }
-  return count === known.fieldCount;
+  return at === entries.length;
 }
 
 /** Names tell the limits on one request apart, in headers too, where case does not count. */

@@ -1,4 +1,4 @@
-import { checkCost, invalid, show } from '../core/bounds.js';
+import { checkCost, invalid, isCost, show } from '../core/bounds.js';
 import { isRecord, unquote } from '../core/loose-input.js';
 import type { Numeric } from './limit.js';
 import type { Rule } from './rule.js';
@@ -19,15 +19,21 @@ export function amountOf(
   if (!rule.takesCost) return 1;
   const { unit } = rule;
   if (typeof cost === 'object' && isRecord(cost)) {
-    const amount = Object.hasOwn(cost, unit) ? cost[unit] : undefined;
-    return checkCost(unquote(amount), `${subject} in the unit ${show(unit)}`);
+    return amountIn(unit, Object.hasOwn(cost, unit) ? cost[unit] : undefined, subject);
   }
   const amount = checkCost(typeof cost === 'number' ? cost : unquote(cost), subject);
-  for (const { rule: other } of all) {
-    if (!other.takesCost || other.unit === unit) continue;
+  for (let index = 0; index < all.length; index++) {
+    const other = all[index].rule;
+    if (other === rule || !other.takesCost || other.unit === unit) continue;
     throw invalid(subject, `a record with the units ${show(unit)} and ${show(other.unit)}`, cost);
   }
   return amount;
+}
+
+/** The unit is worded only for an error, since that takes longer than a whole decision. */
+function amountIn(unit: string, value: unknown, subject: string): number {
+  const amount = typeof value === 'number' ? value : unquote(value);
+  return checkCost(amount, isCost(amount) ? subject : `${subject} in the unit ${show(unit)}`);
 }
 
 /** Throws unless a cost is well formed, whichever limits it may meet. */
@@ -35,9 +41,7 @@ export function checkCostForm(cost: unknown, subject: string): void {
   if (!isRecord(cost)) checkCost(unquote(cost), subject);
   else if (Object.keys(cost).length === 0) throw invalid(subject, 'a record with a unit', cost);
   else {
-    for (const [unit, amount] of Object.entries(cost)) {
-      checkCost(unquote(amount), `${subject} in the unit ${show(unit)}`);
-    }
+    for (const [unit, amount] of Object.entries(cost)) amountIn(unit, amount, subject);
   }
 }
 

@@ -1,10 +1,10 @@
 import { MAX_LIMIT } from '../core/bounds.js';
 import { readWhole } from '../core/loose-input.js';
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import { keyFromFunction, keyOfUser } from './caller-key.js';
 import { CompiledPolicy } from './compiled-policy.js';
 import { EarlyRequest, LATER } from './early-request.js';
-import type { RateLimitRequest } from './request.js';
+import type { FromRequest, RateLimitRequest } from './request.js';
 import type { Rule } from './rule.js';
 import { claimFor, type RuleClaim } from './rule-claim.js';
 
@@ -90,9 +90,11 @@ export class Resolution {
 
   private addPolicy(policy: CompiledPolicy): MaybePromise<void> {
     if (!policy.choose) return this.add(policy.rules);
-    return andThen(EarlyRequest.ask(policy.choose, this.request), (chosen) =>
-      chosen === LATER ? this.postpone(policy) : this.add(policy.rulesFor(chosen)),
-    );
+    return this.ask(policy.choose, this.addChosen, policy);
+  }
+
+  private addChosen(chosen: unknown, policy: CompiledPolicy): MaybePromise<void> {
+    return chosen === LATER ? this.postpone(policy) : this.add(policy.rulesFor(chosen));
   }
 
   private addRule(rule: Rule): MaybePromise<void> {
@@ -100,11 +102,13 @@ export class Resolution {
       return this.postpone(rule);
     }
     if (!rule.skip || this.options.ignoresSkip) return this.addKeyed(rule);
-    return andThen(EarlyRequest.ask(rule.skip, this.request), (isSkipped) => {
-      if (isSkipped === LATER) (this.undecided ??= []).push(rule);
-      else if (isSkipped) return;
-      return this.addKeyed(rule);
-    });
+    return this.ask(rule.skip, this.addUnlessSkipped, rule);
+  }
+
+  private addUnlessSkipped(isSkipped: unknown, rule: Rule): MaybePromise<void> {
+    if (isSkipped === LATER) (this.undecided ??= []).push(rule);
+    else if (isSkipped) return;
+    return this.addKeyed(rule);
   }
 
   private addKeyed(rule: Rule): MaybePromise<void> {
@@ -113,23 +117,39 @@ export class Resolution {
     if (key === 'ip') return this.addClaim(rule, request.ip);
     if (key === 'global') return this.addClaim(rule, EVERYBODY);
     if (key === 'user') return this.addClaim(rule, keyOfUser(request.user, rule));
-    return andThen(EarlyRequest.ask(key, request), (answer) => {
-      if (answer === LATER) return this.postpone(rule);
-      const text = keyFromFunction(answer, rule);
-      // Failures happen in the guards, so leaving out the key must not put their count off.
-      const mayGetKey = text === undefined && this.isEarly && rule.count !== 'failures';
-      return mayGetKey ? this.postpone(rule) : this.addClaim(rule, text);
-    });
+    return this.ask(key, this.addWithKey, rule);
+  }
+
+  private addWithKey(answer: unknown, rule: Rule): MaybePromise<void> {
+    if (answer === LATER) return this.postpone(rule);
+    const text = keyFromFunction(answer, rule);
+    // Failures happen in the guards, so leaving out the key must not put their count off.
+    const mayGetKey = text === undefined && this.isEarly && rule.count !== 'failures';
+    return mayGetKey ? this.postpone(rule) : this.addClaim(rule, text);
   }
 
   private addClaim(rule: Rule, key: string | undefined): MaybePromise<void> {
     const { amount } = rule;
     if (typeof amount === 'number') return this.push(rule, key, amount);
-    return andThen(EarlyRequest.ask(amount, this.request), (answer) => {
-      if (answer === LATER) return this.postpone(rule);
-      const subject = `${rule.scope.place}: the result of the limit function`;
-      this.push(rule, key, readWhole(answer, 0, MAX_LIMIT, subject));
-    });
+    return this.ask(amount, this.addWithAmount, rule, key);
+  }
+
+  private addWithAmount(answer: unknown, rule: Rule, key: string | undefined): void {
+    if (answer === LATER) return this.postpone(rule);
+    const subject = `${rule.scope.place}: the result of the limit function`;
+    this.push(rule, key, readWhole(answer, 0, MAX_LIMIT, subject));
+  }
+
+  /** Goes on in a method, since a closure would be paid for by the rules that ask nothing too. */
+  private ask<Item>(
+    question: FromRequest<unknown>,
+    next: (this: this, answer: unknown, item: Item, key: string | undefined) => MaybePromise<void>,
+    item: Item,
+    key?: string,
+  ): MaybePromise<void> {
+    const answer = EarlyRequest.ask(question, this.request);
+    if (!(answer instanceof Promise)) return next.call(this, answer, item, key);
+    return answer.then((value: unknown) => next.call(this, value, item, key));
   }
 
   private push(rule: Rule, key: string | undefined, limit: number): void {

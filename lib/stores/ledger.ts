@@ -37,23 +37,31 @@ function performEach(
   claims: readonly Claim[],
   now: number,
 ): Verdict[] {
-  if (operation !== 'charge')
-    return claims.map((claim) => take(operation, accounts.open(claim), claim, now));
+  const verdicts = new Array<Verdict>(claims.length);
+  if (operation !== 'charge') {
+    for (let index = 0; index < claims.length; index++) {
+      verdicts[index] = take(operation, accounts.open(claims[index]), claims[index], now);
+    }
+    return verdicts;
+  }
 
   // No two claims of a charge are on the same budget, so their keys can all be open at once.
-  const opened = claims.map((claim) => accounts.open(claim));
+  const opened = new Array<Account>(claims.length);
   let allFit = true;
   let enforcedFit = true;
   for (let index = 0; index < claims.length; index++) {
-    const account = opened[index];
+    const account = (opened[index] = accounts.open(claims[index]));
     if (waitOf(account.tally, claims[index], now + account.skewMs) === 0) continue;
     allFit = false;
     enforcedFit &&= claims[index].dryRun;
   }
-  return claims.map((claim, index) => {
+  for (let index = 0; index < claims.length; index++) {
+    const claim = claims[index];
     const isHeldBack = !(claim.dryRun ? allFit : enforcedFit);
-    return take(operation, opened[index], isHeldBack ? { ...claim, take: 'nothing' } : claim, now);
-  });
+    const taken: Claim = isHeldBack ? { ...claim, take: 'nothing' } : claim;
+    verdicts[index] = take(operation, opened[index], taken, now);
+  }
+  return verdicts;
 }
 
 /** Takes one claim through one operation, and reports what its key has left. */

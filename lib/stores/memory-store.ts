@@ -26,6 +26,7 @@ const MOST_KEYS = 200_000_000;
 
 /** The store that decides at once. It is also what a shared store falls back on. */
 export class LocalStore implements Store, Accounts {
+  readonly isImmediate = true;
   private keyspace: Keyspace;
   private hasWarned = false;
 

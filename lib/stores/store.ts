@@ -62,6 +62,8 @@ export type Operation = 'charge' | 'peek' | 'overrun' | 'refund' | 'renew' | 're
 
 /** The private interface between the limiter and every store. */
 export interface Store {
+  /** Set if `run` never gives a promise. */
+  readonly isImmediate?: true;
   /** Gives one verdict for each claim, in order. */
   run(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]>;
   /** Stops background work. It never closes a client. */

@@ -8,7 +8,7 @@ import { atOnce, stall, startFragile, TIMEOUT_MS } from './support/faults.js';
 import { startProxy } from './support/proxy.js';
 
 /** The message that makes a charge last. */
-const WRITE = /evalsha|COMMIT$|COMMIT\0/i;
+const WRITE = /evalsha|COMMIT$|COMMIT\0|; UPDATE/i;
 
 describeClients(
   ['Redis', 'PostgreSQL'],

@@ -28,7 +28,10 @@ export function pageId(level: number, page: number): number {
 
 const isTimeOrZero = (value: number, at: number): boolean => at % 2 === 0 || value === 0;
 
-const blankPage = (): Page => Array<number>(PAGE_ITEMS * 2).fill(0);
+/** Made of fractions first, so that V8 holds it as doubles like every other page. */
+const BLANK: Page = Array.from({ length: PAGE_ITEMS * 2 }, () => 0.5).fill(0);
+
+const blankPage = (items: number = PAGE_ITEMS): Page => BLANK.slice(0, items * 2);
 
 /**
  * Charges in order of time, as a tree of sums, so that expiring any number of them, finding the
@@ -43,7 +46,7 @@ export class ChargeLog {
   head = 0;
   length = 0;
   /** The page of the last entry. Items past that entry mean nothing. */
-  tail: Page = [0, 0];
+  tail: Page = blankPage(1);
   pages: Pages | undefined;
 
   get lastAmount(): number {
@@ -69,8 +72,7 @@ export class ChargeLog {
       if (length % PAGE_ITEMS === 0) this.sealTail();
     }
     const at = (length % PAGE_ITEMS) * 2;
-    // Left to itself an array grows by 16 items at least, and most logs are shorter than that.
-    if (at === this.tail.length) this.tail = this.tail.concat(this.tail).slice(0, PAGE_ITEMS * 2);
+    if (at === this.tail.length) this.growTail();
     this.tail[at] = time;
     this.tail[at + 1] = amount;
     this.length = length + 1;
@@ -155,6 +157,13 @@ export class ChargeLog {
     return this.pages?.get(pageId(level, number)) ?? blankPage();
   }
 
+  /** Left to itself an array grows by 16 items at least, and most logs are shorter than that. */
+  private growTail(): void {
+    const { tail } = this;
+    this.tail = blankPage(tail.length);
+    for (let at = 0; at < tail.length; at++) this.tail[at] = tail[at];
+  }
+
   /** Files the full last page, and sums up each live block that ends with it. */
   private sealTail(): void {
     const { length, head } = this;
@@ -177,6 +186,6 @@ export class ChargeLog {
       pages.set(pageId(level, number), page);
       below = page;
     }
-    this.tail = [0, 0];
+    this.tail = blankPage();
   }
 }

@@ -1,4 +1,5 @@
 import { LONGEST_TIMER_MS } from '../../core/background.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
 import { sharedListener } from '../../core/shared-listener.js';
 import type { RuleClaim } from '../../policy/rule-claim.js';
 import { isRefused, SLOT_WAIT_MS, type Verdict } from '../../stores/store.js';
@@ -13,6 +14,13 @@ const whenAborted = sharedListener<AbortSignal>((signal, listener) =>
   signal.addEventListener('abort', listener, { once: true }),
 );
 
+const blocks = ({ blockMs }: RuleClaim): boolean => blockMs > 0;
+
+/** A call that is willing to wait has not been refused yet, so it starts no block. */
+function patient(claims: readonly RuleClaim[]): readonly RuleClaim[] {
+  return claims.some(blocks) ? claims.map((claim) => ({ ...claim, blockMs: 0 })) : claims;
+}
+
 /** One call that waits its turn. Only the first in a line asks the store, and only when it is due. */
 export class Waiter implements InLine {
   readonly ticket: number;
@@ -23,8 +31,26 @@ export class Waiter implements InLine {
   private wasWoken = false;
   private endSleep: (() => void) | undefined;
 
-  /** @param claims At least one is enforced. */
-  constructor(
+  /**
+   * Gives the verdicts of the charge that was admitted, or of the last refusal.
+   *
+   * @param claims At least one is enforced.
+   */
+  static charge(
+    room: WaitingRoom,
+    claims: readonly RuleClaim[],
+    maxWaitMs: number,
+    signal: AbortSignal | undefined,
+  ): MaybePromise<Verdict[]> {
+    // Where the store answers at once, a call that fits and overtakes nobody needs no place in line.
+    if (room.runner.isImmediate && !room.hasLineFor(claims)) {
+      const verdicts = room.runner.run('charge', patient(claims)) as Verdict[];
+      if (!isRefused(claims, verdicts)) return verdicts;
+    }
+    return new Waiter(room, claims, maxWaitMs, signal).wait();
+  }
+
+  private constructor(
     private readonly room: WaitingRoom,
     readonly claims: readonly RuleClaim[],
     maxWaitMs: number,
@@ -35,8 +61,7 @@ export class Waiter implements InLine {
     this.claim = claims.find(({ dryRun }) => !dryRun) ?? claims[0];
   }
 
-  /** Gives the verdicts of the charge that was admitted, or of the last refusal. */
-  async wait(): Promise<Verdict[]> {
+  private async wait(): Promise<Verdict[]> {
     const stopWatching = this.signal && whenAborted(this.signal, () => this.wake());
     try {
       for (;;) {
@@ -86,20 +111,18 @@ export class Waiter implements InLine {
       if (this.line.first === this) await this.sleep(Math.min(retryAfterMs, this.patienceMs));
       return undefined;
     }
-    const startsBlock = isRefused(claims, verdicts) && claims.some(({ blockMs }) => blockMs > 0);
+    const startsBlock = isRefused(claims, verdicts) && claims.some(blocks);
     return startsBlock ? room.runner.run('charge', claims) : verdicts;
   }
 
   /** Leaves the line if that ends the wait, and else moves to the line of the limit that refused. */
   private async tryCharge(): Promise<Verdict[]> {
     const { claims } = this;
-    // A call that is willing to wait has not been refused yet, so it starts no block.
-    const patient = claims.map((claim) => (claim.blockMs > 0 ? { ...claim, blockMs: 0 } : claim));
     const { charging, runner } = this.room;
     let verdicts: Verdict[];
     try {
       charging.add(this);
-      verdicts = await runner.run('charge', patient);
+      verdicts = await runner.run('charge', patient(claims));
     } finally {
       charging.delete(this);
     }

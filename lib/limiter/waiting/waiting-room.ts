@@ -4,6 +4,8 @@ import type { Operation, Verdict } from '../../stores/store.js';
 import { type InLine, Line } from './line.js';
 
 export interface Runner {
+  /** Whether `run` never gives a promise. */
+  readonly isImmediate: boolean;
   run(operation: Operation, claims: readonly RuleClaim[]): MaybePromise<Verdict[]>;
 }
 
@@ -27,6 +29,12 @@ export class WaitingRoom {
 
   lineFor({ budget, key }: RuleClaim): Line | undefined {
     return this.lines.get(budget.id)?.get(key);
+  }
+
+  hasLineFor(claims: readonly RuleClaim[]): boolean {
+    if (this.lines.size === 0) return false;
+    for (const claim of claims) if (this.lineFor(claim)) return true;
+    return false;
   }
 
   join(member: InLine): Line {

@@ -68,7 +68,8 @@ export class Bill {
   admit(): Reservation | undefined {
     this.lifecycle?.admit();
     if (!this.plan.settles) return undefined;
-    return new Reservation(this.holdings ?? new Holdings(this.runtime.engine), false);
+    const holdings = this.holdings ?? new Holdings(this.runtime.engine);
+    return new Reservation(holdings, decisionOf(holdings.ruling), false);
   }
 
   /** For a handler that starts after it was given up on. The slots may have gone to others. */

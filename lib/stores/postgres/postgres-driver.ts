@@ -68,8 +68,11 @@ export class PostgresDriver implements Driver {
     const distinct = new Set<string>();
     for (const call of calls) for (const name of call.names) distinct.add(name);
     const names = [...distinct];
-    const earlier = new Set<Promise<unknown> | undefined>();
-    for (const name of names) if (lastBatches.has(name)) earlier.add(lastBatches.get(name));
+    const earlier = new Set<Promise<unknown>>();
+    for (const name of names) {
+      const last = lastBatches.get(name);
+      if (last) earlier.add(last);
+    }
     const run = (): Promise<Verdict[][]> => this.runUntilCommitted(calls, names, delivery);
     const batch = earlier.size > 0 ? Promise.allSettled(earlier).then(run) : run();
     for (const name of names) lastBatches.set(name, batch);
