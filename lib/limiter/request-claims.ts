@@ -3,10 +3,8 @@ import { adopt, type MaybePromise } from '../core/maybe-promise.js';
 import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
 import { type FromRequest, type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
 import { Resolution } from '../policy/resolution.js';
-import type { RuleClaim } from '../policy/rule-claim.js';
+import { type RuleClaim, ruleOf } from '../policy/rule-claim.js';
 import type { CallerReader } from './caller-claims.js';
-
-const ruleOf = ({ rule }: RuleClaim): RuleClaim['rule'] => rule;
 
 /** The claims of a call in code whose caller is a request. */
 export class RequestClaims {

@@ -1,4 +1,4 @@
-import { adopt, attempt, type MaybePromise } from '../core/maybe-promise.js';
+import { adopt, type MaybePromise } from '../core/maybe-promise.js';
 import type { FromRequest, RateLimitRequest } from './request.js';
 
 /** The answer of a function that cannot be asked until the app's guards have run. */
@@ -9,8 +9,7 @@ const TOO_EARLY = new Error('Not known before the guards have run. The function 
 
 /** A request before the app's guards. It notices a function reaching for what they provide. */
 export abstract class EarlyRequest implements RateLimitRequest {
-  /** Unset until a function is asked. */
-  #wasTooEarly: boolean | undefined;
+  #wasTooEarly = false;
 
   abstract get ip(): string;
   abstract get headers(): RateLimitRequest['headers'];
@@ -33,18 +32,26 @@ export abstract class EarlyRequest implements RateLimitRequest {
   /** Calls a user's function, one at a time. Only an early request can give {@link LATER}. */
   static ask(question: FromRequest<unknown>, request: RateLimitRequest): MaybePromise<unknown> {
     if (!(request instanceof EarlyRequest)) return adopt(question(request));
-    // A copy made by spreading would lack every field. This stops the function that makes one.
-    if (request.#wasTooEarly === undefined) Object.defineProperty(request, 'user', OWN_USER);
     request.#wasTooEarly = false;
-    const answer = attempt(
-      () => adopt(question(request)),
-      (error) => {
-        if (!request.#wasTooEarly) throw error;
-      },
-    );
-    // The function may have caught the throw, so the flag decides.
-    if (!(answer instanceof Promise)) return request.#wasTooEarly ? LATER : answer;
-    return answer.then((value: unknown) => (request.#wasTooEarly ? LATER : value));
+    try {
+      const answer = adopt(question(new Proxy(request, WATCHED)));
+      if (answer instanceof Promise) return request.#judge(answer);
+      // The function may have caught the throw, so the flag decides.
+      return request.#wasTooEarly ? LATER : answer;
+    } catch (error) {
+      if (request.#wasTooEarly) return LATER;
+      throw error;
+    }
+  }
+
+  async #judge(answer: Promise<unknown>): Promise<unknown> {
+    try {
+      const value = await answer;
+      return this.#wasTooEarly ? LATER : value;
+    } catch (error) {
+      if (this.#wasTooEarly) return LATER;
+      throw error;
+    }
   }
 
   #stop(): never {
@@ -53,7 +60,8 @@ export abstract class EarlyRequest implements RateLimitRequest {
   }
 }
 
-const OWN_USER = {
-  ...Object.getOwnPropertyDescriptor(EarlyRequest.prototype, 'user'),
-  enumerable: true,
+/** A copy made by spreading would lack every field, so listing them is like reading `user`. */
+const WATCHED: ProxyHandler<EarlyRequest> = {
+  get: (request, field) => request[field as keyof EarlyRequest],
+  ownKeys: (request): never => request.user,
 };

@@ -6,6 +6,8 @@ export interface RuleClaim extends Claim {
   rule: Rule;
 }
 
+export const ruleOf = ({ rule }: RuleClaim): Rule => rule;
+
 /** A claim for one request, to be spent for good. */
 export function claimFor(rule: Rule, budget: Budget, key: string, limit: number): RuleClaim {
   return {

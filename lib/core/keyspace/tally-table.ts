@@ -52,10 +52,11 @@ export class TallyTable {
 
   /** Opens a key in the form that `keyAdded` and `visit` give, and tells whether it is there. */
   find(key: string): boolean {
-    let shard = this.first;
+    // The larger a table, the more a miss costs and the fewer of its keys are in the first shard.
+    let shard = this.overflow.length > 0 ? this.overflow[overflowIndex(key)] : this.first;
     let stored = shard.entries.get(key);
-    if (stored === undefined && this.overflow.length > 0) {
-      shard = this.overflow[overflowIndex(key)];
+    if (stored === undefined && shard !== this.first) {
+      shard = this.first;
       stored = shard.entries.get(key);
     }
     this.load(shard, key, stored);

@@ -2,11 +2,13 @@ import { type CanActivate, Catch, type ExecutionContext, type Type } from '@nest
 import { metadataOf, NEST } from '../discovery/nest-metadata.js';
 import { isOwnException, RateLimitFilter } from './rate-limit.filter.js';
 
-const passedGlobalGuards = new WeakSet<ExecutionContext>();
+const PASSED_GLOBAL_GUARDS = Symbol('passed global guards');
+
+type Marked = ExecutionContext & { [PASSED_GLOBAL_GUARDS]?: true };
 
 /** Called by the global guard. Global filters reach a message exactly when global guards do. */
-export function noteGlobalReach(context: ExecutionContext): void {
-  if (context.getType() === 'rpc') passedGlobalGuards.add(context);
+export function noteGlobalReach(context: Marked): void {
+  if (context.getType() === 'rpc') context[PASSED_GLOBAL_GUARDS] = true;
 }
 
 /**
@@ -28,8 +30,8 @@ export class HybridStandIn implements CanActivate {
     this.filter = new StandInFilter();
   }
 
-  canActivate(context: ExecutionContext): boolean {
-    this.isNeeded ||= context.getType() === 'rpc' && !passedGlobalGuards.has(context);
+  canActivate(context: Marked): boolean {
+    this.isNeeded ||= context.getType() === 'rpc' && !context[PASSED_GLOBAL_GUARDS];
     return true;
   }
 }

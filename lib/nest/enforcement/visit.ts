@@ -5,7 +5,7 @@ import { EarlyRequest, LATER } from '../../policy/early-request.js';
 import type { FromRequest, RateLimitRequest } from '../../policy/request.js';
 import { Resolution, type Resolvable } from '../../policy/resolution.js';
 import type { Rule } from '../../policy/rule.js';
-import type { RuleClaim } from '../../policy/rule-claim.js';
+import { type RuleClaim, ruleOf } from '../../policy/rule-claim.js';
 import { checkRules, type Plan } from '../discovery/plan.js';
 import type { Runtime } from '../runtime.js';
 import { Bill, type Refusal } from './bill.js';
@@ -159,11 +159,6 @@ export class Visit {
   /** The checks that start-up could not make, because a function chose the limits. */
   private checkChosen(claims: readonly RuleClaim[]): void {
     const { hasPolicyFunction, hasCost, handler } = this.plan;
-    if (!hasPolicyFunction) return;
-    checkRules(
-      [...this.bill.claims, ...claims].map(({ rule }) => rule),
-      handler,
-      hasCost,
-    );
+    if (hasPolicyFunction) checkRules(this.bill.claims.concat(claims).map(ruleOf), handler, hasCost);
   }
 }

@@ -17,13 +17,35 @@ export function shareAmongGuards(context: ExecutionContext, visit: Visit): void 
   (context as Carrier)[VISIT] = visit;
 }
 
+/** A base class whose constructor gives back an object lets a subclass put its fields on that. */
+// oxlint-disable-next-line typescript/no-extraneous-class
+class Adopter {
+  constructor(target: object) {
+    return target;
+  }
+}
+
+/**
+ * A private field on a call's anchor. Logging a request does not walk into it, and it is several
+ * times cheaper to add than a property that is not enumerable.
+ */
+class Anchor extends Adopter {
+  #visit: Visit | undefined;
+
+  static visitOf(anchor: object | undefined): Visit | undefined {
+    return anchor && #visit in anchor ? anchor.#visit : undefined;
+  }
+
+  static attach(anchor: object, visit: Visit): void {
+    (#visit in anchor ? anchor : new Anchor(anchor)).#visit = visit;
+  }
+}
+
 /** Interceptors and parameter decorators get another context, with the same arguments. */
 export function admittedVisit(context: ExecutionContext): Visit | undefined {
-  return (transportOf(context)?.anchorOf(context.getArgs()) as Carrier | undefined)?.[VISIT];
+  return Anchor.visitOf(transportOf(context)?.anchorOf(context.getArgs()));
 }
 
 export function shareWithHandler(context: ExecutionContext, visit: Visit): void {
-  const anchor = visit.plan.transport.anchorOf(context.getArgs());
-  // Not enumerable, so that logging a request does not walk into the limiter.
-  Object.defineProperty(anchor, VISIT, { value: visit, configurable: true });
+  Anchor.attach(visit.plan.transport.anchorOf(context.getArgs()), visit);
 }
