@@ -5,7 +5,7 @@ export interface Serving {
   transport: 'http' | 'graphql' | 'websocket' | 'microservice';
   /** The platform, driver or transporter. */
   variant: string;
-  limiter: 'none' | 'ours' | 'throttler';
+  limiter: 'none' | 'ours' | 'throttler' | 'floor';
   scenario:
     | 'admitted'
     | 'refused'

@@ -11,20 +11,25 @@ import type { Budget, LimiterSetup, Subject } from './subject.js';
 
 type Options = { points: number; duration: number; keyPrefix: string };
 
-async function onStore({ store, client }: LimiterSetup, options: Options) {
+/** Gives a way to make limiters that share one client. */
+async function makerFor({ store, client }: LimiterSetup) {
   if (store === 'redis') {
     const useRedisPackage = client === 'node-redis';
     const storeClient = await redisClient(client);
-    return new RateLimiterRedis({ ...options, keyPrefix: OWN_NAME, storeClient, useRedisPackage });
+    return async (options: Options) => {
+      const keyPrefix = OWN_NAME + options.keyPrefix;
+      return new RateLimiterRedis({ ...options, keyPrefix, storeClient, useRedisPackage });
+    };
   }
-  if (store !== 'postgres') return new RateLimiterMemory(options);
+  if (store !== 'postgres') return async (options: Options) => new RateLimiterMemory(options);
   const storeClient = await postgresPool(client);
-  return new Promise<RateLimiterPostgres>((resolve, reject) => {
-    const limiter = new RateLimiterPostgres(
-      { ...options, storeClient, tableName: OWN_NAME },
-      (error) => (error ? reject(error) : resolve(limiter)),
-    );
-  });
+  return (options: Options) =>
+    new Promise<RateLimiterPostgres>((resolve, reject) => {
+      const limiter = new RateLimiterPostgres(
+        { ...options, storeClient, tableName: OWN_NAME },
+        (error) => (error ? reject(error) : resolve(limiter)),
+      );
+    });
 }
 
 const same = (outcome: unknown) => outcome;
@@ -32,7 +37,8 @@ const same = (outcome: unknown) => outcome;
 export async function open(setup: LimiterSetup, { limit, windowMs }: Budget): Promise<Subject> {
   // Without a prefix it builds no string for each call, which is its fastest setting.
   const options = { points: limit, duration: windowMs / 1000, keyPrefix: '' };
-  const limiter = await onStore(setup, options);
+  const make = await makerFor(setup);
+  const limiter = await make(options);
   const isAdmitted = (outcome: unknown) => {
     if (!(outcome instanceof RateLimiterRes)) throw outcome;
     return outcome.consumedPoints > 0 && outcome.consumedPoints <= limit;
@@ -41,16 +47,14 @@ export async function open(setup: LimiterSetup, { limit, windowMs }: Budget): Pr
   switch (setup.work) {
     case 'four-limits': {
       // A union tells its members apart by their prefixes.
-      const members = [1, 2, 3, 4].map(
-        (times) =>
-          new RateLimiterMemory({
-            points: limit,
-            duration: options.duration * times,
-            keyPrefix: `w${times}`,
-          }),
+      const members = await Promise.all(
+        [1, 2, 3, 4].map((times) =>
+          make({ points: limit, duration: options.duration * times, keyPrefix: `w${times}` }),
+        ),
       );
       const union = new RateLimiterUnion(...members);
-      return { call: (key) => union.consume(key), isAdmitted: ({ w4 }) => isAdmitted(w4) };
+      const last = members[3].keyPrefix;
+      return { call: (key) => union.consume(key), isAdmitted: (all) => isAdmitted(all[last]) };
     }
     case 'reserve-settle':
       // The nearest that it has: the refund is not tied to its charge.
@@ -65,6 +69,8 @@ export async function open(setup: LimiterSetup, { limit, windowMs }: Budget): Pr
       const queue = new RateLimiterQueue(limiter);
       return { call: (key) => queue.removeTokens(1, key), isAdmitted: (left) => left < limit };
     }
+    case 'record-cost':
+      return { call: (key) => limiter.consume(key, 10), isAdmitted };
     default:
       return setup.catches
         ? { call: (key) => limiter.consume(key).catch(same), isAdmitted }

@@ -28,6 +28,7 @@ export async function open(setup: LimiterSetup, budget: Budget): Promise<Subject
   const tryConsume = (key: string) => service.tryConsume('api', key);
   const calls = {
     'four-limits': tryConsume,
+    'record-cost': (key: string) => service.tryConsume('api', key, { cost: { tokens: 10 } }),
     'function-policy': (id: string) => service.tryConsume('api', { user: { id, plan: 'free' } }),
     'reserve-settle': reserveAndSettle({ cost: 10 }),
     'max-wait': (key: string) => service.tryConsume('api', key, { maxWait: '10s' }),

@@ -4,12 +4,13 @@ export type StoreName = 'memory' | 'redis' | 'postgres';
 
 /** A limiter to call in code. Each file in this folder reads the fields that concern it. */
 export interface LimiterSetup {
-  limiter: 'core' | 'service' | 'express-rate-limit' | 'limiter' | 'flexible';
+  limiter: 'core' | 'service' | 'express-rate-limit' | 'limiter' | 'flexible' | 'floor';
   algorithm?: Algorithm;
   store?: StoreName;
   /** A Redis client's name, or the size of a PostgreSQL pool. */
   client?: 'ioredis' | 'ioredis-pipelined' | 'node-redis' | number;
-  work?: 'four-limits' | 'function-policy' | 'reserve-settle' | 'max-wait' | 'queue';
+  work?:
+    'four-limits' | 'record-cost' | 'function-policy' | 'reserve-settle' | 'max-wait' | 'queue';
   /** Whether refusals that are rejections are taken by `catch` on the promise, not by `await`. */
   catches?: boolean;
 }

@@ -12,6 +12,7 @@ export const LABELS: Record<LimiterSetup['limiter'], string> = {
   'express-rate-limit': "express-rate-limit's `MemoryStore`",
   limiter: '`limiter` buckets in a Map',
   flexible: 'rate-limiter-flexible',
+  floor: 'the floor',
 };
 
 export type Calling = Traffic & Omit<LimiterSetup, 'limiter'>;

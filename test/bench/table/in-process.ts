@@ -26,7 +26,8 @@ const service: Group = {
   title: '`LimiterService.tryConsume`',
   note:
     'Awaited calls a second in memory, over 1,000 keys. rate-limiter-flexible has no key prefix, ' +
-    'and its refusals are taken in the faster of two ways.',
+    'and its refusals are taken in the faster of two ways. `floor` is not this package: it is one ' +
+    'function that reads the clock, counts in a `Map` and returns a `Decision`.',
   warmUps: 3,
   rounds: 11,
   rows: [
@@ -37,6 +38,12 @@ const service: Group = {
       peers: [called('flexible', { keys })],
       goal: { ratio: algorithm === 'sliding-window' ? 1.5 : 2 },
     })),
+    {
+      name: 'service/floor',
+      unit: 'rate',
+      ours: called('floor', { keys }),
+      peers: [called('flexible', { keys })],
+    },
     ...ALGORITHMS.map((algorithm): Row => ({
       name: `service/refuse/${algorithm}`,
       unit: 'rate',

@@ -6,17 +6,20 @@ const http: Group = {
   note:
     "The server's CPU time for a request, less that of the same app with no limiter in the same " +
     'round. For refusals too the baseline is that app answering 200. 2,000 callers come through a ' +
-    'trusted proxy on 16 connections, and both limiters send their default headers. `bare` is the ' +
-    'baseline itself. `noise` is what a second bare app seems to add, which would ideally be 0.',
+    'trusted proxy on 16 connections, and both limiters send their default headers. `floor` is a ' +
+    'guard that only counts in a `Map` and sends our two headers. `bare` is the baseline itself.' +
+    ' `noise` is what a second bare app seems to add, which would ideally be 0.',
   warmUps: 12,
-  rounds: 25,
+  rounds: 61,
   rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 600 }].flatMap((app): Row[] => {
     const name = `http/${app.variant}`;
     const bare = bareApp(app);
     const twin = { ...bare, setup: { ...bare.setup, isTwin: true } };
+    const floor = { ...bare, label: 'the floor', setup: { ...bare.setup, limiter: 'floor' } };
     return [
       { ...addedTime(`${name}/admitted`, app, 'admitted'), goal: { ratio: 0.4 } },
       { ...addedTime(`${name}/refused`, app, 'refused'), goal: { ratio: 0.4 } },
+      { ...addedTime(`${name}/floor`, app, 'admitted'), ours: floor },
       { name: `${name}/bare`, unit: 'time', ours: bare },
       { name: `${name}/noise`, unit: 'time', ours: twin, baseline: bare },
     ];

@@ -39,8 +39,8 @@ export const stores: Group[] = [
     note:
       `${TRAFFIC} Ours is on ioredis with default settings. The peer is on the best of ioredis, ` +
       'ioredis with auto-pipelining, and node-redis.',
-    warmUps: 4,
-    rounds: 7,
+    warmUps: 12,
+    rounds: 11,
     rows: [
       ...rowsOf('redis', 64, REDIS_CLIENTS, [3, 2]),
       ...rowsOf('redis', 1, REDIS_CLIENTS, [0.9, 0.9]),
@@ -51,8 +51,8 @@ export const stores: Group[] = [
     note:
       `${TRAFFIC} Ours has a pool of 10, the default. With 64 callers the peer has the best of ` +
       'a pool of 2, 10 and 32.',
-    warmUps: 4,
-    rounds: 7,
+    warmUps: 12,
+    rounds: 11,
     rows: [
       ...rowsOf('postgres', 64, { 'pool of 2': 2, 'pool of 10': 10, 'pool of 32': 32 }, [3, 2]),
       ...rowsOf('postgres', 1, { 'pool of 10': 10 }, [1, 1]),

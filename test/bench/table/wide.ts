@@ -31,29 +31,31 @@ const calls: Group = {
     'otherwise; a user id is a UUID, and an API key has 136 characters. In `expiring` the window ' +
     'is 20 ms. For four limits the peer uses its union, for `reserve-settle` a `consume` and a ' +
     '`reward`, and for `max-wait`, where no call has to wait, its queue. In `queue`, 64 callers ' +
-    'wait their turns for one concurrency slot.',
-  warmUps: 3,
-  rounds: 5,
+    'wait their turns for one concurrency slot. Redis and PostgreSQL have 64 callers.',
+  warmUps: 5,
+  rounds: 7,
   rows: [
     ...Object.entries(INPUTS).map(([name, traffic]) => allowRow(name, traffic)),
     allowRow('expiring', { keys: 1000, windowMs: 20 }),
     allowRow('refusing', { keys: 1000, refusing: true }),
     ...Object.entries(INPUTS).map(([name, traffic]) => serviceRow(name, traffic)),
-    ...(['four-limits', 'function-policy', 'reserve-settle', 'max-wait'] as const).map((work) =>
-      serviceRow(work, { keys: 1000, work }),
-    ),
+    ...(
+      ['four-limits', 'record-cost', 'function-policy', 'reserve-settle', 'max-wait'] as const
+    ).map((work) => serviceRow(work, { keys: 1000, work })),
     { ...serviceRow('queue', { keys: 1, callers: 64, work: 'queue' }), peers: [] },
-    ...(['redis', 'postgres'] as const).map((store): Row => {
-      const traffic = { keys: 1000, callers: 64, store, work: 'reserve-settle' } as const;
-      const clients = store === 'redis' ? (['ioredis-pipelined', 'node-redis'] as const) : [10];
-      return {
-        name: `wide/${store}/reserve-settle`,
-        unit: 'rate',
-        ours: called('service', traffic),
-        peers: clients.map((client) => called('flexible', { ...traffic, client })),
-        needs: store,
-      };
-    }),
+    ...(['redis', 'postgres'] as const).flatMap((store) =>
+      (['four-limits', 'reserve-settle'] as const).map((work): Row => {
+        const traffic = { keys: 1000, callers: 64, store, work };
+        const clients = store === 'redis' ? (['ioredis-pipelined', 'node-redis'] as const) : [10];
+        return {
+          name: `wide/${store}/${work}`,
+          unit: 'rate',
+          ours: called('service', traffic),
+          peers: clients.map((client) => called('flexible', { ...traffic, client })),
+          needs: store,
+        };
+      }),
+    ),
   ],
 };
 
