@@ -159,6 +159,7 @@ export class Visit {
   /** The checks that start-up could not make, because a function chose the limits. */
   private checkChosen(claims: readonly RuleClaim[]): void {
     const { hasPolicyFunction, hasCost, handler } = this.plan;
-    if (hasPolicyFunction) checkRules(this.bill.claims.concat(claims).map(ruleOf), handler, hasCost);
+    if (hasPolicyFunction)
+      checkRules(this.bill.claims.concat(claims).map(ruleOf), handler, hasCost);
   }
 }

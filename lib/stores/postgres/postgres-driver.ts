@@ -22,6 +22,11 @@ const MAX_GUESSED_KEYS = 16;
 /** A process that stalls for this many times `storeTimeout` loses its locks to the others. */
 const IDLE_TIMEOUTS = 4;
 
+interface SentBatch {
+  names: Set<string>;
+  answer: Promise<Verdict[][]>;
+}
+
 /**
  * Runs a batch as one transaction of two round trips: lock and read, then write and commit. A small
  * batch on keys that nobody else has been changing is first tried in one, from the rows last seen.
@@ -33,8 +38,7 @@ export class PostgresDriver implements Driver {
   /** Leaves most of a default pool of 10 to the app. */
   readonly maxBatchesInFlight = 4;
 
-  /** By key, the last batch that was sent with it. */
-  private readonly lastBatches = new Map<string, Promise<unknown>>();
+  private unfinished: SentBatch[] = [];
   private readonly known = new KnownRows();
   private readonly serverClock = new ServerClock();
   private readonly sweeper: RowSweeper;
@@ -64,22 +68,19 @@ export class PostgresDriver implements Driver {
 
   /** Batches use different connections, so one waits for the earlier ones that share a key. */
   async send(calls: readonly Call[], delivery: Delivery): Promise<Verdict[][]> {
-    const { lastBatches } = this;
     const distinct = new Set<string>();
     for (const call of calls) for (const name of call.names) distinct.add(name);
     const names = [...distinct];
-    const earlier = new Set<Promise<unknown>>();
-    for (const name of names) {
-      const last = lastBatches.get(name);
-      if (last) earlier.add(last);
-    }
+    const earlier = this.unfinished
+      .filter((batch) => names.some((name) => batch.names.has(name)))
+      .map(({ answer }) => answer);
     const run = (): Promise<Verdict[][]> => this.runUntilCommitted(calls, names, delivery);
-    const batch = earlier.size > 0 ? Promise.allSettled(earlier).then(run) : run();
-    for (const name of names) lastBatches.set(name, batch);
+    const answer = earlier.length > 0 ? Promise.allSettled(earlier).then(run) : run();
+    this.unfinished.push({ names: distinct, answer });
     try {
-      return await batch;
+      return await answer;
     } finally {
-      for (const name of names) if (lastBatches.get(name) === batch) lastBatches.delete(name);
+      this.unfinished = this.unfinished.filter((batch) => batch.answer !== answer);
     }
   }
 

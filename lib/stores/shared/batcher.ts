@@ -144,6 +144,8 @@ export class Batcher {
     if (!this.inFlight.delete(batch)) return;
     this.sendQueued();
     batch.waiters.forEach((waiter, index) => waiter.resolve(answers[index]));
+    // The tables that a `Set` has outgrown keep the batch alive until a full garbage collection.
+    batch.calls.length = batch.waiters.length = 0;
     this.hooks.answered?.((performance.now() - batch.openedAt) / 1000);
   }
 }

@@ -1,11 +1,16 @@
 import type { Budget, Claim, Operation, Verdict } from '../store.js';
 
-/** An operation whose keys all lie in one partition. */
-export interface Call {
-  operation: Operation;
-  claims: readonly Claim[];
-  /** The hashed name of each claim's key. */
-  names: readonly string[];
+/**
+ * An operation whose keys all lie in one partition. It is a class because it outlives a round trip:
+ * V8 takes to making such object literals in its old space, where they keep all they point to alive.
+ */
+export class Call {
+  constructor(
+    readonly operation: Operation,
+    readonly claims: readonly Claim[],
+    /** The hashed name of each claim's key. */
+    readonly names: readonly string[],
+  ) {}
 }
 
 export interface Delivery {

@@ -8,7 +8,8 @@ import {
   type StoreSettings,
   type Verdict,
 } from '../store.js';
-import type { Call, Driver } from './driver.js';
+import type { Waiter } from './batcher.js';
+import { Call, type Driver } from './driver.js';
 import { Fallback } from './fallback.js';
 import { KeyNames } from './key-name.js';
 import { ServerNode } from './server-node.js';
@@ -24,6 +25,20 @@ interface Part {
   call: Call & { claims: Claim[]; names: string[] };
   /** Where each of its claims stands in the whole operation. */
   positions: number[];
+}
+
+/** Gives a call the server's verdicts, or else the fallback's. A class, for the reason `Call` is. */
+class PromisedAnswer implements Waiter {
+  constructor(
+    private readonly call: Call,
+    private readonly fallback: Fallback,
+    readonly resolve: (verdicts: MaybePromise<Verdict[]>) => void,
+  ) {}
+
+  reject(cause: Error): void {
+    const { operation, claims } = this.call;
+    this.resolve(new Promise((resolve) => resolve(this.fallback.answer(operation, claims, cause))));
+  }
 }
 
 /** Takes each claim to the server that holds its key, or to the fallback while that is down. */
@@ -43,7 +58,7 @@ export class SharedStore implements Store {
   run(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]> {
     // What was counted in an earlier outage must not come back in the next one.
     if (operation === 'reset') this.fallback.runLocally(operation, claims);
-    const call = { operation, claims, names: claims.map(this.names.nameOf) };
+    const call = new Call(operation, claims, claims.map(this.names.nameOf));
     const partition = this.partitionOf(call, 0);
     for (let index = 1; index < claims.length; index++) {
       if (index === MAX_CALL_CLAIMS || this.partitionOf(call, index) !== partition) {
@@ -67,14 +82,9 @@ export class SharedStore implements Store {
     if (partition === LOCAL) return fallback.runLocally(call.operation, call.claims);
     const node = this.nodeOf(partition);
     if (node.outage) return fallback.answer(call.operation, call.claims, node.outage);
-    return new Promise((resolve) => {
-      const reject = (cause: Error): void => resolve(this.answerWithout(call, cause));
-      node.send(partition, call, { resolve, reject });
-    });
-  }
-
-  private async answerWithout({ operation, claims }: Call, cause: Error): Promise<Verdict[]> {
-    return this.fallback.answer(operation, claims, cause);
+    return new Promise((resolve) =>
+      node.send(partition, call, new PromisedAnswer(call, fallback, resolve)),
+    );
   }
 
   private nodeOf(partition: string): ServerNode {

@@ -14,7 +14,7 @@ export interface Serving {
     | 'function-policy'
     | 'late-limit'
     | 'reserve-settle';
-  /** How many make a round. */
+  /** How many make a turn. */
   requests: number;
 }
 

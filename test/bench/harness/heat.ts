@@ -19,7 +19,7 @@ export function heatsOf(rows: Row[]): Row[][] {
 /** Starts a process for each contender, and lets them take turns, one at a time. */
 export async function runHeat(
   contenders: Contender[],
-  { warmUps, rounds }: Group,
+  { warmUps, rounds, turns: turnsPerRound = 1 }: Group,
   isProfiled: boolean,
 ): Promise<Results> {
   const distinct = new Map(contenders.map((contender) => [idOf(contender), contender]));
@@ -36,12 +36,18 @@ export async function runHeat(
       }),
     );
     for (let round = -warmUps; round < rounds; round++) {
-      for (const entrant of entrants) {
-        const sample = await entrant.round();
-        if (round >= 0) entrant.samples.push(sample);
+      const means = new Map(entrants.map((entrant) => [entrant, {} as Sample]));
+      for (let turn = 0; turn < turnsPerRound; turn++) {
+        for (const entrant of entrants) {
+          const mean = means.get(entrant)!;
+          for (const [metric, value] of Object.entries(await entrant.round())) {
+            mean[metric] = (mean[metric] ?? 0) + value / turnsPerRound;
+          }
+        }
+        // Nobody always goes first.
+        entrants.push(...entrants.splice(0, 1));
       }
-      // Nobody always goes first.
-      entrants.push(...entrants.splice(0, 1));
+      if (round >= 0) means.forEach((mean, { samples }) => samples.push(mean));
     }
     for (const entrant of entrants) await entrant.finish?.();
     return new Map(entrants.map(({ id, samples }) => [id, samples]));

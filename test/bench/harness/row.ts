@@ -59,6 +59,8 @@ export interface Group {
   /** Rounds that are run first and thrown away. */
   warmUps: number;
   rounds: number;
+  /** A round is the mean of this many short turns, which evens out a machine whose speed drifts. */
+  turns?: number;
   rows: Row[];
 }
 

@@ -9,9 +9,10 @@ const http: Group = {
     'trusted proxy on 16 connections, and both limiters send their default headers. `floor` is a ' +
     'guard that only counts in a `Map` and sends our two headers. `bare` is the baseline itself.' +
     ' `noise` is what a second bare app seems to add, which would ideally be 0.',
-  warmUps: 12,
-  rounds: 61,
-  rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 600 }].flatMap((app): Row[] => {
+  warmUps: 5,
+  rounds: 15,
+  turns: 14,
+  rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 150 }].flatMap((app): Row[] => {
     const name = `http/${app.variant}`;
     const bare = bareApp(app);
     const twin = { ...bare, setup: { ...bare.setup, isTwin: true } };
@@ -27,13 +28,13 @@ const http: Group = {
 };
 
 const TRANSPORTS = [
-  { transport: 'graphql', variant: 'apollo', requests: 250 },
-  { transport: 'graphql', variant: 'mercurius', requests: 500 },
-  { transport: 'websocket', variant: 'socket.io', requests: 1000 },
-  { transport: 'websocket', variant: 'ws', requests: 1000 },
-  { transport: 'microservice', variant: 'tcp', requests: 1000 },
-  { transport: 'microservice', variant: 'redis', requests: 1000 },
-  { transport: 'microservice', variant: 'grpc', requests: 250 },
+  { transport: 'graphql', variant: 'apollo', requests: 80 },
+  { transport: 'graphql', variant: 'mercurius', requests: 150 },
+  { transport: 'websocket', variant: 'socket.io', requests: 250 },
+  { transport: 'websocket', variant: 'ws', requests: 250 },
+  { transport: 'microservice', variant: 'tcp', requests: 250 },
+  { transport: 'microservice', variant: 'redis', requests: 250 },
+  { transport: 'microservice', variant: 'grpc', requests: 80 },
 ] as const;
 
 const transports: Group = {
@@ -41,8 +42,9 @@ const transports: Group = {
   note:
     'Admitted requests, measured as for HTTP. @nestjs/throttler has the smallest subclass that ' +
     'works, and sets no headers. Messages are keyed by a field of their payload.',
-  warmUps: 4,
-  rounds: 11,
+  warmUps: 5,
+  rounds: 9,
+  turns: 10,
   rows: TRANSPORTS.map((app) => ({
     ...addedTime(`transports/${app.transport}/${app.variant}`, app, 'admitted'),
     needs: app.variant === 'redis' ? 'redis' : undefined,

@@ -64,8 +64,9 @@ const routes: Group = {
   note:
     'Time added to an admitted request on Fastify. In `late-limit` all three apps have an auth ' +
     'guard, and the key is the user. In `reserve-settle` @nestjs/throttler only counts the request.',
-  warmUps: 6,
-  rounds: 11,
+  warmUps: 4,
+  rounds: 9,
+  turns: 12,
   rows: (['ipv6', 'four-limits', 'function-policy', 'reserve-settle', 'late-limit'] as const).map(
     (scenario) => addedTime(`wide/route/${scenario}`, FASTIFY, scenario),
   ),
