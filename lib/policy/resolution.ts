@@ -4,7 +4,7 @@ import type { MaybePromise } from '../core/maybe-promise.js';
 import { keyFromFunction, keyOfUser } from './caller-key.js';
 import { CompiledPolicy } from './compiled-policy.js';
 import { EarlyRequest, LATER } from './early-request.js';
-import type { FromRequest, RateLimitRequest } from './request.js';
+import type { RateLimitRequest } from './request.js';
 import type { Rule } from './rule.js';
 import { claimFor, type RuleClaim } from './rule-claim.js';
 
@@ -43,6 +43,7 @@ export interface ResolutionOptions {
 /**
  * Works out the claims of one request. Given an {@link EarlyRequest}, it sets aside the limits
  * that have to wait for the app's guards. It is synchronous unless a user's function is not.
+ * It goes on in bound methods, since a closure would cost the rules that ask nothing too.
  */
 export class Resolution {
   readonly claims: RuleClaim[] = [];
@@ -90,10 +91,12 @@ export class Resolution {
 
   private addPolicy(policy: CompiledPolicy): MaybePromise<void> {
     if (!policy.choose) return this.add(policy.rules);
-    return this.ask(policy.choose, this.addChosen, policy);
+    const answer = EarlyRequest.ask(policy.choose, this.request);
+    if (answer instanceof Promise) return answer.then(this.addChosen.bind(this, policy));
+    return this.addChosen(policy, answer);
   }
 
-  private addChosen(chosen: unknown, policy: CompiledPolicy): MaybePromise<void> {
+  private addChosen(policy: CompiledPolicy, chosen: unknown): MaybePromise<void> {
     return chosen === LATER ? this.postpone(policy) : this.add(policy.rulesFor(chosen));
   }
 
@@ -102,10 +105,12 @@ export class Resolution {
       return this.postpone(rule);
     }
     if (!rule.skip || this.options.ignoresSkip) return this.addKeyed(rule);
-    return this.ask(rule.skip, this.addUnlessSkipped, rule);
+    const answer = EarlyRequest.ask(rule.skip, this.request);
+    if (answer instanceof Promise) return answer.then(this.addUnlessSkipped.bind(this, rule));
+    return this.addUnlessSkipped(rule, answer);
   }
 
-  private addUnlessSkipped(isSkipped: unknown, rule: Rule): MaybePromise<void> {
+  private addUnlessSkipped(rule: Rule, isSkipped: unknown): MaybePromise<void> {
     if (isSkipped === LATER) (this.undecided ??= []).push(rule);
     else if (isSkipped) return;
     return this.addKeyed(rule);
@@ -117,10 +122,12 @@ export class Resolution {
     if (key === 'ip') return this.addClaim(rule, request.ip);
     if (key === 'global') return this.addClaim(rule, EVERYBODY);
     if (key === 'user') return this.addClaim(rule, keyOfUser(request.user, rule));
-    return this.ask(key, this.addWithKey, rule);
+    const answer = EarlyRequest.ask(key, request);
+    if (answer instanceof Promise) return answer.then(this.addWithKey.bind(this, rule));
+    return this.addWithKey(rule, answer);
   }
 
-  private addWithKey(answer: unknown, rule: Rule): MaybePromise<void> {
+  private addWithKey(rule: Rule, answer: unknown): MaybePromise<void> {
     if (answer === LATER) return this.postpone(rule);
     const text = keyFromFunction(answer, rule);
     // Failures happen in the guards, so leaving out the key must not put their count off.
@@ -131,25 +138,15 @@ export class Resolution {
   private addClaim(rule: Rule, key: string | undefined): MaybePromise<void> {
     const { amount } = rule;
     if (typeof amount === 'number') return this.push(rule, key, amount);
-    return this.ask(amount, this.addWithAmount, rule, key);
+    const answer = EarlyRequest.ask(amount, this.request);
+    if (answer instanceof Promise) return answer.then(this.addWithAmount.bind(this, rule, key));
+    return this.addWithAmount(rule, key, answer);
   }
 
-  private addWithAmount(answer: unknown, rule: Rule, key: string | undefined): void {
+  private addWithAmount(rule: Rule, key: string | undefined, answer: unknown): void {
     if (answer === LATER) return this.postpone(rule);
     const subject = `${rule.scope.place}: the result of the limit function`;
     this.push(rule, key, readWhole(answer, 0, MAX_LIMIT, subject));
-  }
-
-  /** Goes on in a method, since a closure would be paid for by the rules that ask nothing too. */
-  private ask<Item>(
-    question: FromRequest<unknown>,
-    next: (this: this, answer: unknown, item: Item, key: string | undefined) => MaybePromise<void>,
-    item: Item,
-    key?: string,
-  ): MaybePromise<void> {
-    const answer = EarlyRequest.ask(question, this.request);
-    if (!(answer instanceof Promise)) return next.call(this, answer, item, key);
-    return answer.then((value: unknown) => next.call(this, value, item, key));
   }
 
   private push(rule: Rule, key: string | undefined, limit: number): void {

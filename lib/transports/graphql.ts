@@ -24,23 +24,48 @@ function requestIn({ req, extra, request, reply }: ResolverContext): Origin | un
   return requests.find((each) => each?.socket) ?? req ?? request;
 }
 
-function originIn(context: ResolverContext, body?: unknown): Origin {
-  const { req, extra, user } = context;
-  const request = requestIn(context);
-  return {
-    headers: request?.headers,
-    socket: request?.socket,
-    ip: request?.ip,
-    params: request?.params,
-    query: request?.query,
-    body,
-    user: request?.user ?? req?.user ?? user ?? (req?.extra ?? extra)?.user,
-  };
+/** Reads a field only when asked. Express parses the query and the address anew each time. */
+class ResolverOrigin implements Origin {
+  readonly #context: ResolverContext;
+  readonly #request: Origin | undefined;
+
+  constructor(
+    context: ResolverContext,
+    readonly body?: unknown,
+  ) {
+    this.#context = context;
+    this.#request = requestIn(context);
+  }
+
+  get headers(): Origin['headers'] {
+    return this.#request?.headers;
+  }
+
+  get socket(): Origin['socket'] {
+    return this.#request?.socket;
+  }
+
+  get ip(): Origin['ip'] {
+    return this.#request?.ip;
+  }
+
+  get params(): Origin['params'] {
+    return this.#request?.params;
+  }
+
+  get query(): Origin['query'] {
+    return this.#request?.query;
+  }
+
+  get user(): unknown {
+    const { req, extra, user } = this.#context;
+    return this.#request?.user ?? req?.user ?? user ?? (req?.extra ?? extra)?.user;
+  }
 }
 
 /** Gives nothing for an object that is not a graphql-ws connection. */
 export function originOfConnection(caller: Connection): Origin | undefined {
-  return caller.extra?.request ? originIn(caller) : undefined;
+  return caller.extra?.request ? new ResolverOrigin(caller) : undefined;
 }
 
 /** Apollo's driver gives every `HttpException` of an unusual status the code of a crash. */
@@ -51,7 +76,7 @@ export function toGraphqlError(exception: HttpException): Error {
 
 export const graphql: Transport = {
   rawOf: (args) => requestIn(contextOf(args)),
-  originOf: (args) => originIn(contextOf(args), args.at(-3)),
+  originOf: (args) => new ResolverOrigin(contextOf(args), args.at(-3)),
   // Each alias of a field has its own `info`, but the references of one query share theirs.
   anchorOf: (args) => (args[3] ?? args[0]) as object,
   deliver(exception) {

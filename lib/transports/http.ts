@@ -13,13 +13,22 @@ interface Reply {
   removeHeader(name: string): unknown;
 }
 
-const setHeader: SetHeader = (response, name, value) => {
-  const target = response as Reply | (ServerResponse & { raw?: undefined });
-  if ((target.raw ?? target).headersSent) return;
-  if (value === undefined) target.removeHeader(name);
-  else if (target.raw) target.header(name, value);
-  else target.setHeader(name, value);
+const setOnReply: SetHeader = (reply, name, value) => {
+  if (value === undefined) (reply as Reply).removeHeader(name);
+  else (reply as Reply).header(name, value);
 };
+
+const setOnResponse: SetHeader = (response, name, value) => {
+  if (value === undefined) (response as ServerResponse).removeHeader(name);
+  else (response as ServerResponse).setHeader(name, value);
+};
+
+/** Asked once for all headers, since each property read is slow on Express's objects. */
+function headerSetterFor(response: unknown): SetHeader | undefined {
+  const { raw } = response as Partial<Reply>;
+  if ((raw ?? (response as ServerResponse)).headersSent) return undefined;
+  return raw ? setOnReply : setOnResponse;
+}
 
 const whenClosed = sharedListener<EventEmitter>((socket, listener) =>
   socket.once('close', listener),
@@ -47,11 +56,13 @@ export const http: Transport = {
   rawOf: (args) => args[0],
   originOf: (args) => args[0] as Origin,
   anchorOf: (args) => args[0] as object,
-  setHeader,
+  headerSetterFor,
   responseOf: (args) => (onEnd) => watchResponse(args, onEnd),
   deliver(exception, host, byDefault) {
     if (exception instanceof RateLimitException) {
-      writeRetryHeaders(exception.decision.retryAfterMs, host.getArgByIndex(1), setHeader);
+      const response: unknown = host.getArgByIndex(1);
+      const setHeader = headerSetterFor(response);
+      if (setHeader) writeRetryHeaders(exception.decision.retryAfterMs, response, setHeader);
     }
     return byDefault();
   },

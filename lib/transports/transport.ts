@@ -17,6 +17,7 @@ export interface Origin {
   readonly user?: unknown;
 }
 
+/** An `undefined` value removes the header. */
 export type SetHeader = (response: unknown, name: string, value: string | undefined) => void;
 
 /** Calls back once. */
@@ -33,8 +34,8 @@ export interface Transport {
    * decorators can all reach from their own `args`.
    */
   anchorOf(args: unknown[]): object;
-  /** Absent where a reply has no headers. An `undefined` value removes one. */
-  setHeader?: SetHeader;
+  /** Absent where a reply has no headers. Gives nothing once they have been sent. */
+  headerSetterFor?(response: unknown): SetHeader | undefined;
   /** Gives a way to learn when the response has ended, or nothing where the result is the response. */
   responseOf?(args: unknown[]): WatchResponse | undefined;
   /** Sends one of this package's exceptions in the transport's own way, as a filter would. */

@@ -13,7 +13,7 @@ export class ReplyHeaders {
 
   write(ruling: Ruling, retryAfterMs: number = 0): void {
     const { transport, hasCost, settles } = this.plan;
-    const { setHeader } = transport;
+    const setHeader = transport.headerSetterFor?.(this.response);
     if (!setHeader) return;
     this.style.write(ruling, hasCost || settles, this.response, setHeader);
     if (retryAfterMs > 0) writeRetryHeaders(retryAfterMs, this.response, setHeader);
@@ -21,7 +21,7 @@ export class ReplyHeaders {
 
   /** For a ruling that has lost limits since the last was written. */
   replace(ruling: Ruling): void {
-    const { setHeader } = this.plan.transport;
+    const setHeader = this.plan.transport.headerSetterFor?.(this.response);
     if (setHeader) this.style.remove(this.response, setHeader);
     this.write(ruling);
   }

@@ -146,6 +146,11 @@ local function log()
   end
 
   function chargeLog.reduce(index, taken)
+    if index == length - 1 then
+      taken = math.min(taken, lastAmount)
+      lastAmount = lastAmount - taken
+      return taken
+    end
     local level, span = 0, 1
     while true do
       local item = floor(index / span)
@@ -156,7 +161,7 @@ local function log()
       taken = math.min(taken, amount)
       page = withItem(page, slot, itemTime, amount - taken)
       if isTail(level, number) then
-        more, lastAmount = page:sub(1, -17), read('<d', page, #page - 7)
+        more = page:sub(1, -17)
       else
         setPage(level, number, taken == amount and isEmpty(page) and BLANK or page)
       end

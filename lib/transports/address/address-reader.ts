@@ -19,16 +19,17 @@ export class AddressReader {
   /** Gives nothing for a caller who hung up before the address could be read. */
   addressOf(origin: Origin): string | undefined {
     const isForwarded = origin.headers?.['x-forwarded-for'] !== undefined;
-    const peer = origin.socket?.remoteAddress;
+    const { socket } = origin;
+    const peer = socket?.remoteAddress;
     let address: string | undefined;
-    if (this.ownTrust && origin.socket) address = isForwarded ? this.ownTrust(origin) : peer;
+    if (this.ownTrust && socket) address = isForwarded ? this.ownTrust(origin) : peer;
     else address = origin.ip ?? (isForwarded ? this.platformTrust(origin) : peer);
-    if (isForwarded) this.warnOfMistakes(origin, address === peer);
-    if (address === undefined && hasHungUp(origin)) return undefined;
+    if (isForwarded) this.warnOfMistakes(socket, address === peer);
+    if (address === undefined && hasHungUp(socket)) return undefined;
     return (typeof address === 'string' && this.keys.keyOf(address)) || UNKNOWN_ADDRESS;
   }
 
-  private warnOfMistakes({ socket }: Origin, isPeer: boolean): void {
+  private warnOfMistakes(socket: Origin['socket'], isPeer: boolean): void {
     const trust = this.ownTrust ?? this.platformTrust;
     if (!this.hasCheckedTrust) {
       this.hasCheckedTrust = true;
@@ -52,6 +53,6 @@ export class AddressReader {
 }
 
 /** A TCP socket that was reset has lost its peer before it is destroyed. A pipe has no port. */
-function hasHungUp({ socket }: Origin): boolean {
+function hasHungUp(socket: Origin['socket']): boolean {
   return socket?.destroyed === true || socket?.localPort !== undefined;
 }
