@@ -157,6 +157,30 @@ describeServers(
       }
     });
 
+    it('follows a replica that takes over from a dead node, through each client', async () => {
+      const [master] = backend.server.nodes;
+      const replica = await backend.server.addReplica(master);
+      const apps = await Promise.all(
+        backend.libraries.map((library) => startFragile(backend.target({ library }))),
+      );
+      const consumeAll = () =>
+        Promise.all(apps.flatMap(({ consume }) => CALLERS.map((caller) => consume(caller))));
+      await consumeAll();
+      const keysOf = async (server: any) => (await server.command('KEYS', '*')).sort();
+      await expect.poll(() => keysOf(replica)).toEqual(await keysOf(master));
+
+      await master.kill();
+      await replica.command('CLUSTER', 'FAILOVER', 'TAKEOVER');
+      for (const { peek } of apps) {
+        const isDegraded = async () =>
+          (await Promise.all(CALLERS.map((caller) => peek(caller)))).some((d) => d.degraded);
+        await expect.poll(isDegraded, { timeout: 30_000 }).toBe(false);
+      }
+      for (const decision of await consumeAll()) {
+        expect(decision).toMatchObject({ remaining: 8, degraded: false });
+      }
+    });
+
     it('counts exactly while the slot of a key moves to another node', async () => {
       const { nodes } = backend.server;
       const { space } = backend.target();

@@ -97,5 +97,24 @@ export async function startCluster({ program } = {}) {
     });
   }
   const [{ port, url }] = nodes;
-  return { port, url, nodes, stop: () => Promise.all(nodes.map((node) => node.stop())) };
+  const replicas = [];
+  const addReplica = async (master) => {
+    const replica = await startNode();
+    replicas.push(replica);
+    const masterId = await master.command('CLUSTER', 'MYID');
+    for (const node of nodes)
+      await replica.command('CLUSTER', 'MEET', HOST, node.port, node.busPort);
+    await until('the new node knows its master', async () =>
+      (await replica.command('CLUSTER', 'NODES')).includes(masterId),
+    );
+    await replica.command('CLUSTER', 'REPLICATE', masterId);
+    for (const node of nodes) {
+      await until('every node knows the replica', async () =>
+        (await node.command('CLUSTER', 'NODES')).includes(`slave ${masterId}`),
+      );
+    }
+    return replica;
+  };
+  const stop = () => Promise.all([...nodes, ...replicas].map((node) => node.stop()));
+  return { port, url, nodes, addReplica, stop };
 }
