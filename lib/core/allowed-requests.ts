@@ -26,7 +26,9 @@ export function allowedRequests<Id>(
   const window = new SlidingWindow(
     toTicks(windowSeconds, 0.001, MAX_WINDOW_MS / 1000, 'windowSeconds'),
   );
-  const admitted: Id[] = [];
+  // Made at its largest, since growing a list of millions copies it many times.
+  const admitted = new Array<Id>(requests.length);
+  let count = 0;
   for (let index = 0; index < requests.length; index++) {
     const request = requests[index];
     try {
@@ -40,13 +42,14 @@ export function allowedRequests<Id>(
       window.advance(now);
       if (window.used + cost > limit) continue;
       if (cost > 0) window.charge(now, limit, cost);
-      admitted.push(request[0]);
+      admitted[count++] = request[0];
     } catch (error) {
       const fault = error as Error;
       fault.message = `Request ${show(request?.[0])} (index ${index}): ${fault.message}`;
       throw fault;
     }
   }
+  admitted.length = count;
   return admitted;
 }
 

@@ -95,7 +95,7 @@ export function readFields(
     throw invalid(subject, `an object with any of ${known.join(', ')}`, value);
   }
   for (const field in value) {
-    if (field === known[0] || known.includes(field)) continue;
+    if (known.includes(field)) continue;
     const fix = advice?.get(field) ?? `The fields are ${known.join(', ')}`;
     throw new TypeError(`${subject} has the unknown field ${show(field)}. ${fix}`);
   }

@@ -10,6 +10,8 @@ const TOO_EARLY = new Error('Not known before the guards have run. The function 
 /** A request before the app's guards. It notices a function reaching for what they provide. */
 export abstract class EarlyRequest implements RateLimitRequest {
   #wasTooEarly = false;
+  /** What functions get. All get the same, since an app may cache a lookup by it. */
+  #watched: EarlyRequest | undefined;
 
   abstract get ip(): string;
   abstract get headers(): RateLimitRequest['headers'];
@@ -34,7 +36,7 @@ export abstract class EarlyRequest implements RateLimitRequest {
     if (!(request instanceof EarlyRequest)) return adopt(question(request));
     request.#wasTooEarly = false;
     try {
-      const answer = adopt(question(new Proxy(request, WATCHED)));
+      const answer = adopt(question((request.#watched ??= new Proxy(request, WATCHED))));
       if (answer instanceof Promise) return request.#judge(answer);
       // The function may have caught the throw, so the flag decides.
       return request.#wasTooEarly ? LATER : answer;

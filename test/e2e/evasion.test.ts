@@ -93,6 +93,15 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     expect(await statuses(3, () => get('/', as('alice')))).toEqual([200, 200, 429]);
   });
 
+  it("gives a limit's functions one request object, which an app can cache by", async () => {
+    const seen: object[] = [];
+    const noting = (answer: any) => (request: object) => (seen.push(request), answer);
+    const limit = { window: '1m', skip: noting(false), key: noting('ann'), limit: noting(1) };
+    const { get } = await start(routeWith(RateLimit(limit)));
+    await get('/');
+    expect([seen.length, new Set(seen).size]).toEqual([3, 1]);
+  });
+
   it('stops start-up when an instance replaces a limited handler', async () => {
     @Controller()
     class Bound {

@@ -19,10 +19,10 @@ describeServers(['PostgreSQL', 'PgBouncer'], (backend) => {
     const send = connection.query.bind(connection);
     const sent: string[] = [];
     const hooks: { beforeGuess?: () => unknown } = {};
-    vi.spyOn(connection, 'query').mockImplementation(async (sql: any) => {
+    vi.spyOn(connection, 'query').mockImplementation((sql: any, ...rest: any[]) => {
       sent.push(sql);
-      if (IS_GUESS.test(sql)) await hooks.beforeGuess?.();
-      return send(sql);
+      if (IS_GUESS.test(sql)) hooks.beforeGuess?.();
+      return send(sql, ...rest);
     });
     connection.release();
 
@@ -32,7 +32,7 @@ describeServers(['PostgreSQL', 'PgBouncer'], (backend) => {
       await call();
       return sent.length;
     };
-    /** On a busy machine a guess can come too late, and then the call takes the long way. */
+    /** A guess can miss its millisecond, and then the call takes the long way. */
     const untilGuessed = (call: () => Promise<unknown> = () => app.limiter.peek('api', 'ann')) =>
       expect.poll(() => tripsOf(call), { interval: 1 }).toBe(1);
     return { ...app, consume, tripsOf, untilGuessed, sent, hooks };
@@ -85,15 +85,29 @@ describeServers(['PostgreSQL', 'PgBouncer'], (backend) => {
     expect(limits).toMatchObject([{ remaining: 8 }, { remaining: 997 }]);
   });
 
-  it('stops guessing at a key that processes take turns on', async () => {
+  it('seldom guesses while processes take turns on a key', async () => {
     const where = backend.target();
     const policy = { ...POLICY, limit: 1000 };
     const apps = [await startWatched(where, policy), await startWatched(where, policy)];
     const takeTurns = async () => {
-      for (let turn = 0; turn < 10; turn++) await apps[turn % 2].consume();
+      for (let turn = 0; turn < 60; turn++) await apps[turn % 2].consume();
     };
     await takeTurns();
-    expect(await apps[0].tripsOf(takeTurns)).toBe(10);
+    await apps[0].tripsOf(takeTurns);
+    expect(apps[0].sent.filter((sql) => IS_GUESS.test(sql)).length).toBeLessThanOrEqual(3);
+  });
+
+  it("never dates a charge before its call, by the server's clock", async () => {
+    const where = backend.target();
+    const { consume, client } = await startWatched(where, { ...POLICY, limit: 1000 });
+    const now = 'SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::text AS time';
+    for (let call = 0; call < 300; call++) {
+      const [before] = (await client.query(now)).rows;
+      await consume();
+      const [{ data }] = (await client.query(`SELECT data FROM ${where.space} WHERE page = 0`))
+        .rows;
+      expect(JSON.parse(data)[1]).toBeGreaterThanOrEqual(Number(before.time));
+    }
   });
 
   it('does not write under a transaction that has read the key', async () => {
@@ -122,6 +136,17 @@ describeServers(['PostgreSQL', 'PgBouncer'], (backend) => {
     await app.untilGuessed(() => app.consume());
     app.hooks.beforeGuess = () => stall(1050);
     expect(await app.consume()).toMatchObject({ allowed: true });
+  });
+
+  it('settles a charge that travelled in a batch too large to be remembered', async () => {
+    const bucket = { ...POLICY, limit: 100, algorithm: 'token-bucket' } as const;
+    const { limiter, states } = await startWatched(backend.target(), bucket, { clock: () => 0 });
+    const reserve = (caller: string | number) => limiter.reserve('api', caller, { cost: 10 });
+    await reserve('ann');
+    const [held] = await Promise.all(['ann', ...Array(20).keys()].map(reserve));
+    await held.settle(1);
+    expect(states()).toEqual([]);
+    expect(await limiter.peek('api', 'ann')).toMatchObject({ remaining: 89, degraded: false });
   });
 
   it('notices a refund that another process made to an old page', async () => {

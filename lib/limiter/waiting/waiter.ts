@@ -42,6 +42,7 @@ export class Waiter implements InLine {
     maxWaitMs: number,
     signal: AbortSignal | undefined,
   ): MaybePromise<Verdict[]> {
+    signal?.throwIfAborted();
     // Where the store answers at once, a call that fits and overtakes nobody needs no place in line.
     if (room.runner.isImmediate && !room.hasLineFor(claims)) {
       const verdicts = room.runner.run('charge', patient(claims)) as Verdict[];

@@ -1,9 +1,7 @@
 import type { Call, Delivery, Driver } from '../shared/driver.js';
 import type { Verdict } from '../store.js';
-import { guessFrom } from './guess.js';
-import { KnownRows } from './known-rows.js';
+import { Guesser } from './guesser.js';
 import { RowSweeper } from './row-sweeper.js';
-import { ServerClock } from './server-clock.js';
 import { type Pool, Session, sqlStateOf } from './session.js';
 import type { Statements } from './statements.js';
 import { type Decided, Transaction } from './transaction.js';
@@ -16,9 +14,6 @@ const SERIALIZATION_FAILURE = '40001';
 /** The errors after which a batch starts over on the same server. */
 const PASSING: unknown[] = [UNDEFINED_TABLE, LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE];
 
-/** A larger batch has many to share its round trips, and one changed key would void it all. */
-const MAX_GUESSED_KEYS = 16;
-
 /** A process that stalls for this many times `storeTimeout` loses its locks to the others. */
 const IDLE_TIMEOUTS = 4;
 
@@ -29,7 +24,7 @@ interface SentBatch {
 
 /**
  * Runs a batch as one transaction of two round trips: lock and read, then write and commit. A small
- * batch on keys that nobody else has been changing is first tried in one, from the rows last seen.
+ * batch is first tried in one, as a guess that the server checks.
  */
 export class PostgresDriver implements Driver {
   readonly maxBatchKeys = 32;
@@ -39,8 +34,7 @@ export class PostgresDriver implements Driver {
   readonly maxBatchesInFlight = 4;
 
   private unfinished: SentBatch[] = [];
-  private readonly known = new KnownRows();
-  private readonly serverClock = new ServerClock();
+  private readonly guesser = new Guesser();
   private readonly sweeper: RowSweeper;
   /** Waiting for a lock in short spells shows that the server is busy, and not silent. */
   private readonly lockWaitMs: number;
@@ -138,19 +132,13 @@ export class PostgresDriver implements Driver {
     now: number | undefined,
     names: string[],
   ): Promise<Verdict[][] | undefined> {
-    const rows = names.length <= MAX_GUESSED_KEYS ? this.known.guess(names) : undefined;
-    const serverTime = this.serverClock.guess();
-    if (!rows || serverTime === undefined) return undefined;
-    const transaction = new Transaction(calls, now, rows, serverTime);
-    const guess = guessFrom(transaction);
+    const guess = this.guesser.guess(calls, now, names);
     if (!guess) return undefined;
-    const written = guess.changes.rows;
-    const { rowCount } = await session.query(
-      this.statements.writeIf(guess.assumptions, written, this.lockWaitMs),
-    );
-    return rowCount === (written.length || names.length)
-      ? this.conclude(transaction, guess)
-      : undefined;
+    const { rows } = guess.changes;
+    const sql = this.statements.writeIf(guess.assumptions, rows, this.lockWaitMs);
+    const wasRight = (await session.query(sql)).rowCount === (rows.length || names.length);
+    this.guesser.noteGuess(wasRight);
+    return wasRight ? this.conclude(guess.transaction, guess) : undefined;
   }
 
   private async transact(
@@ -159,11 +147,11 @@ export class PostgresDriver implements Driver {
     names: string[],
   ): Promise<Verdict[][]> {
     const { statements } = this;
+    const sentAt = performance.now();
     const idleMs = this.timeoutMs * IDLE_TIMEOUTS;
     const opening = statements.lockAndRead(names, transaction.hasPages, this.lockWaitMs, idleMs);
-    const askedAt = performance.now();
     transaction.addRows(await session.query(opening));
-    this.serverClock.set(transaction.serverTime, askedAt);
+    this.guesser.noteOpening(sentAt, transaction.openedAt);
     for (;;) {
       const progress = transaction.decide();
       if ('verdicts' in progress) {
@@ -175,10 +163,10 @@ export class PostgresDriver implements Driver {
   }
 
   private conclude(
-    { rows }: Transaction,
+    transaction: Transaction,
     { verdicts, changes, longestLifeMs }: Decided,
   ): Verdict[][] {
-    if (rows.size <= MAX_GUESSED_KEYS) this.known.learn(rows, changes);
+    this.guesser.noteCommit(transaction, changes);
     this.sweeper.noteUse(longestLifeMs);
     return verdicts;
   }

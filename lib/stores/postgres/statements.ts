@@ -15,20 +15,21 @@ export interface Changes {
 /** What a batch was decided on without asking the server. */
 export interface Assumptions {
   tallies: [key: string, data: string][];
-  /** The server's time is at least this, and below `until`. */
-  from: number;
-  until: number;
+  /** The very millisecond in which the statement reaches the server. */
+  serverTime: number;
 }
 
 export const SWEEP_ROWS = 500;
 
 const NOW_MS = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint';
+const ARRIVAL_MS = 'extract(epoch FROM statement_timestamp()) * 1000';
 
 /**
- * The time, and each row's key, page and data, with spaces between. One text is cheaper to send than
+ * The time, when the statement arrived, and each row's key, page and data, with spaces between.
+ * One text is cheaper to send than
  * many rows, and the type parsers that an app sets on `pg` leave it alone.
  */
-const READING = `concat_ws(' ', ${NOW_MS}, string_agg(concat_ws(' ', key, page, data), ' ')) AS text`;
+const READING = `concat_ws(' ', ${NOW_MS}, ${ARRIVAL_MS}, string_agg(concat_ws(' ', key, page, data), ' ')) AS text`;
 
 const quoteName = (name: string): string => `"${name.replaceAll('"', '""')}"`;
 const textArray = (values: readonly string[]): string => `'{${values.join(',')}}'::text[]`;
@@ -44,7 +45,8 @@ const timestamp = (time: number): string => `'${new Date(time).toISOString()}'`;
  * from a caller gets here.
  *
  * A key is guarded by an advisory lock, which works before its row exists and writes nothing.
- * Locks are taken at the start and in one order, so transactions cannot deadlock.
+ * A transaction takes its locks at the start and in one order, and the other statements only try
+ * theirs, so nothing can deadlock.
  */
 export class Statements {
   private readonly table: string;
@@ -132,14 +134,10 @@ export class Statements {
    * Overwrites tallies if all the assumptions hold and no key is locked, and else does nothing. It
    * touches a row for each change then, or with no change, one for each tally.
    *
-   * It never waits for a key. A commit that comes between its snapshot and its lock is noticed,
+   * It waits for no key's lock. A commit that comes between its snapshot and its lock is noticed,
    * because PostgreSQL tests a row again if it has changed by the time it is locked.
    */
-  writeIf(
-    { tallies, from, until }: Assumptions,
-    rows: Changes['rows'],
-    lockWaitMs: number,
-  ): string {
+  writeIf({ tallies, serverTime }: Assumptions, rows: Changes['rows'], lockWaitMs: number): string {
     const { table } = this;
     const byKey = (cases: [key: string, value: string][]): string =>
       cases.length === 1
@@ -149,7 +147,7 @@ export class Statements {
       `key IN (${list.map(([key]) => `'${key}'`).join(',')}) AND page = 0`;
     const holds =
       `data = ${byKey(tallies)} ` +
-      `AND clock_timestamp() >= ${timestamp(from)} AND clock_timestamp() < ${timestamp(until)}`;
+      `AND date_trunc('milliseconds', statement_timestamp()) = ${timestamp(serverTime)}`;
     const start = `SET LOCAL lock_timeout = ${lockWaitMs};`;
     if (rows.length === 0)
       return `${start} SELECT FROM ${table} WHERE ${among(tallies)} AND ${holds}`;

@@ -17,11 +17,14 @@ export type Progress = Decided | { missing: PageRef[] };
 
 /** Decides one batch with the TypeScript algorithms, from the rows that it has of its keys. */
 export class Transaction {
+  /** When the server got the first statement, to a fraction of a millisecond. */
+  openedAt = 0;
+
   constructor(
     private readonly calls: readonly Call[],
     private readonly givenTime: number | undefined,
     readonly rows: Map<string, KeyRows> = new Map(),
-    public serverTime: number = 0,
+    private serverTime: number = 0,
   ) {}
 
   get hasPages(): boolean {
@@ -30,11 +33,12 @@ export class Transaction {
     );
   }
 
-  /** Takes in the answer to a statement that reads. The batch keeps the time of the first. */
+  /** Takes in the answer to a statement that reads. The batch keeps the times of the first. */
   addRows({ rows }: QueryResult): void {
     const words = (rows[0].text as string).split(' ');
     this.serverTime ||= Number(words[0]);
-    for (let at = 1; at < words.length; at += 3) {
+    this.openedAt ||= Number(words[1]);
+    for (let at = 2; at < words.length; at += 3) {
       this.rowsOf(words[at]).set(Number(words[at + 1]), words[at + 2] || null);
     }
   }

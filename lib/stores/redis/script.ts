@@ -74,11 +74,11 @@ end
 
 -- A page is a string of (time, amount) pairs of doubles. All but the tail lie in a hash, and a
 -- key's book holds those that were read or changed. An absent page is empty.
-local chargeLog
+local PAGE_ITEMS, chargeLog = 32, nil
 local function log()
   if chargeLog then return chargeLog end
   chargeLog = {}
-  local PAGE_ITEMS, PAGES_SWEPT_PER_WRITE = 32, 4
+  local PAGES_SWEPT_PER_WRITE = 4
   local BLANK = string.rep('\\0', PAGE_ITEMS * 16)
 
   local function book()
@@ -361,8 +361,8 @@ while true do
       -- given clock that stands still.
       last = serverTime + (last > now and last - now or 0) + 5000
       local expiresAt = last + -last % 4096
-      if length > 32 then
-        if head >= (swept + 1) * 32 then log().sweep() end
+      if length > PAGE_ITEMS then
+        if head >= (swept + 1) * PAGE_ITEMS then log().sweep() end
         local hasMoved = expiresAt ~= storedExpiry
         if hasMoved or books[position] then log().expireAt(expiresAt, hasMoved) end
       end
@@ -436,6 +436,7 @@ while true do
   if operation == RESET then
     used, blockedUntil, isChanged = 0, 0, true
   elseif operation == REFUND or operation == RENEW then
+    -- Ageing may have ended the epoch, but until a write that is not what is stored.
     if receiptEpoch == (isChanged and epoch or storedEpoch) then
       local before = used
       isChanged = true
@@ -453,7 +454,7 @@ while true do
     end
   end
   if used == 0 then
-    if length > 32 then log().clear() end
+    if length > PAGE_ITEMS then log().clear() end
     epoch, pending, refilled, rateSince, kept, more = 0, 0, 0, 0, 0, ''
     head, length, oldest, newest, swept, lastTime, lastAmount = 0, 0, 0, 0, 0, 0, 0
   end
@@ -503,7 +504,11 @@ while true do
       if length == 0 then
         oldest, length = time, 1
       elseif lastTime ~= time and lastAmount > 0 then
-        if length % 32 == 0 then log().sealTail() else more = more .. pack('<dd', lastTime, lastAmount) end
+        if length % PAGE_ITEMS == 0 then
+          log().sealTail()
+        else
+          more = more .. pack('<dd', lastTime, lastAmount)
+        end
         lastAmount, length = 0, length + 1
       end
       newest, lastTime, lastAmount = time, time, lastAmount + toSpend
