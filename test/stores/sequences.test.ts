@@ -40,11 +40,19 @@ describeClients(ALL_SERVERS, ({ kind, target }) => {
   );
 });
 
-/** Fills a window with many entries, corrects some, and lets it drain in jumps. */
-async function playLongLog(entries: number, options?: RateLimitOptions) {
-  const { factory, clock } = await stageOn(options);
+/**
+ * Fills a window with many entries, corrects some, and lets it drain in jumps. Several apps take
+ * turns, so what each remembers of the log goes out of date.
+ */
+async function playLongLog(entries: number, apps: RateLimitOptions[] = [{}]) {
+  const clock = fakeClock();
   const limit = entries * 5;
-  const limiter = factory.create('long', { key: 'global', limit, window: `${entries * 100}ms` });
+  const limiters = [];
+  for (const options of apps) {
+    const { factory } = await startService({ ...options, clock: clock.read });
+    limiters.push(factory.create('long', { key: 'global', limit, window: `${entries * 100}ms` }));
+  }
+  let [limiter] = limiters;
   const dice = fc.sample(fc.nat(999_999), { seed: entries, numRuns: entries * 2, unbiased: true });
   const roll = (sides: number) => dice.pop()! % sides;
   const open: Reservation[] = [];
@@ -59,6 +67,7 @@ async function playLongLog(entries: number, options?: RateLimitOptions) {
   const seen: unknown[] = [];
   for (let filled = 0; filled < entries; filled += 100) await fill(100);
   for (let round = 0; round < 60; round++) {
+    limiter = limiters[(round >> 2) % limiters.length];
     // A run of neighbours leaves whole pages empty. The newest move the end of the log.
     const from = round % 5 === 0 ? -40 : roll(open.length);
     const run = open.splice(from, round % 3 === 0 ? 70 : 1);
@@ -117,7 +126,13 @@ describeServers(['Redis', 'Valkey', 'PostgreSQL'], ({ kind, target }) => {
 
   it(`decides as memory does on a log of ${entries} entries`, async () => {
     const { options } = await storeOptions(target());
-    expect(await playLongLog(entries, options)).toEqual(await playLongLog(entries));
+    expect(await playLongLog(entries, [options])).toEqual(await playLongLog(entries));
+  });
+
+  it('decides as memory does when two apps share a long log', async () => {
+    const where = target();
+    const apps = [(await storeOptions(where)).options, (await storeOptions(where)).options];
+    expect(await playLongLog(1200, apps)).toEqual(await playLongLog(1200));
   });
 
   it.each(ALGORITHMS)('counts outcomes and blocks as memory does on a %s', async (algorithm) => {

@@ -43,9 +43,14 @@ export class Guesser {
     this.credit = Math.min(this.credit + (wasRight ? 1 : -1), MAX_CREDIT);
   }
 
-  /** Notes when a transaction was opened, by `performance.now()`, and when the server heard so. */
-  noteOpening(sentAt: number, arrivedAt: number): void {
-    this.arrivalOffset = arrivedAt - sentAt;
+  /**
+   * Learns the server's time from a transaction's first answer, and spares it reading known pages.
+   *
+   * @param sentAt By `performance.now()`.
+   */
+  noteOpening({ rows, openedAt }: Transaction, sentAt: number): void {
+    this.arrivalOffset = openedAt - sentAt;
+    if (rows.size <= MAX_KEYS) this.known.lendPages(rows);
     if (this.credit < 1) this.credit += 1 / TRANSACTIONS_PER_RETRY;
   }
 

@@ -151,7 +151,7 @@ export class PostgresDriver implements Driver {
     const idleMs = this.timeoutMs * IDLE_TIMEOUTS;
     const opening = statements.lockAndRead(names, transaction.hasPages, this.lockWaitMs, idleMs);
     transaction.addRows(await session.query(opening));
-    this.guesser.noteOpening(sentAt, transaction.openedAt);
+    this.guesser.noteOpening(transaction, sentAt);
     for (;;) {
       const progress = transaction.decide();
       if ('verdicts' in progress) {

@@ -12,7 +12,8 @@ export interface Traffic {
   windowMs?: number;
 }
 
-const ROUND_MS = 100;
+/** A store's turn is longer, so that filling and draining its batches counts for little. */
+const TURN_MS = { memory: 25, store: 100 };
 
 /** A prime, so that keys are not called in the order in which they lie in memory. */
 const STRIDE = 7919;
@@ -65,7 +66,11 @@ export async function start(setup: LimiterSetup & Traffic): Promise<Round> {
   return async () => {
     const tally = { calls: 0, admitted: 0 };
     const began = performance.now();
-    await Promise.all(Array.from({ length: callers }, () => callUntil(began + ROUND_MS, tally)));
+    await Promise.all(
+      Array.from({ length: callers }, () =>
+        callUntil(began + TURN_MS[store ? 'store' : 'memory'], tally),
+      ),
+    );
     // What a limiter put off until the next turn of the event loop is its work too.
     await new Promise(setImmediate);
     const value = (performance.now() - began) / tally.calls;

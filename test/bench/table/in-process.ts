@@ -8,6 +8,7 @@ const allow: Group = {
   note: 'Calls a second over 1,000 IPv4 addresses, all admitted. Every limiter reads its own clock.',
   warmUps: 3,
   rounds: 11,
+  turns: 8,
   rows: ALGORITHMS.flatMap((algorithm) => {
     const beside = (peer: 'express-rate-limit' | 'limiter', ratio: number): Row => ({
       name: `allow/${algorithm}/${peer}`,
@@ -30,6 +31,7 @@ const service: Group = {
     'function that reads the clock, counts in a `Map` and returns a `Decision`.',
   warmUps: 3,
   rounds: 11,
+  turns: 8,
   rows: [
     ...ALGORITHMS.map((algorithm): Row => ({
       name: `service/admit/${algorithm}`,

@@ -32,8 +32,9 @@ const calls: Group = {
     'is 20 ms. For four limits the peer uses its union, for `reserve-settle` a `consume` and a ' +
     '`reward`, and for `max-wait`, where no call has to wait, its queue. In `queue`, 64 callers ' +
     'wait their turns for one concurrency slot. Redis and PostgreSQL have 64 callers.',
-  warmUps: 5,
+  warmUps: 3,
   rounds: 7,
+  turns: 4,
   rows: [
     ...Object.entries(INPUTS).map(([name, traffic]) => allowRow(name, traffic)),
     allowRow('expiring', { keys: 1000, windowMs: 20 }),
