@@ -5,7 +5,7 @@ import type { TallyTable } from './tally-table.js';
 export const SWEEP_TICK_MS = 2500;
 
 /** Keys looked at before the event loop gets a turn. */
-const SLICE_KEYS = 4096;
+const SLICE_KEYS = 2048;
 
 /** Frees keys that have nothing left to remember, on one timer that runs while there are keys. */
 export class Sweeper {

@@ -5,7 +5,7 @@ import { ownCopy, storedKey } from './stored-key.js';
 
 /** A `Map` rehashes all its keys in one pause when it grows, so no `Map` gets them all. */
 const FIRST_SHARD_KEYS = 2 ** 15;
-const OVERFLOW_BITS = 4;
+const OVERFLOW_BITS = 5;
 
 export interface TableOwner {
   keyAdded(table: TallyTable, key: string): void;
