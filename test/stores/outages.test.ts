@@ -8,7 +8,7 @@ import { atOnce, stall, startFragile, TIMEOUT_MS } from './support/faults.js';
 import { startProxy } from './support/proxy.js';
 
 /** The message that makes a charge last. */
-const WRITE = /evalsha|COMMIT$|COMMIT\0|; UPDATE/i;
+const WRITE = /evalsha|COMMIT$|COMMIT\0/i;
 
 describeClients(
   ['Redis', 'PostgreSQL'],
@@ -56,10 +56,17 @@ describeClients(
       expect(await peek()).toMatchObject({ remaining: kind === 'Redis' ? 8 : 9, degraded: false });
     });
 
-    it('charges once when the reply is lost after the write', async () => {
+    /** Once the other app has charged the key, a call on PostgreSQL is sure to end in a COMMIT. */
+    async function startBehindProxy() {
       const proxy = await startProxy(backend.server.port);
-      const { consume, peek } = await startFragile(target({ port: proxy.port }));
-      await consume();
+      const where = target();
+      const other = await startFragile(where);
+      return { proxy, other, ...(await startFragile({ ...where, port: proxy.port })) };
+    }
+
+    it('charges once when the reply is lost after the write', async () => {
+      const { proxy, other, consume, peek } = await startBehindProxy();
+      await other.consume();
       proxy.at(WRITE, () => 'lose-reply');
       expect(await consume()).toMatchObject({ allowed: true });
       expect(proxy.isArmed).toBe(false);
@@ -68,14 +75,14 @@ describeClients(
     });
 
     it('refunds once when the reply to a refund is lost', async () => {
-      const proxy = await startProxy(backend.server.port);
-      const { limiter, peek } = await startFragile(target({ port: proxy.port }));
+      const { proxy, other, limiter, peek } = await startBehindProxy();
       const reservation = await limiter.reserve('api', 'ann', { cost: 8 });
+      await other.consume();
       proxy.at(WRITE, () => 'lose-reply');
       await reservation.settle(5);
       expect(proxy.isArmed).toBe(false);
       await expect.poll(peek).toMatchObject({ degraded: false });
-      expect(await peek()).toMatchObject({ remaining: 5 });
+      expect(await peek()).toMatchObject({ remaining: 4 });
     });
 
     it('starts while the server is down, says why, and uses it once it is up', async () => {
