@@ -12,11 +12,11 @@ interface Charge {
 /** What one request has been charged on one limit, and can still be given back. */
 export class Holding {
   /** The estimate and its extensions, or the settled amount. */
-  total: number;
+  total = 0;
   /** All of it was given back, and nothing more is to be charged. */
   isVoid = false;
 
-  private readonly charges: Charge[];
+  private readonly charges: Charge[] = [];
   /** The first charge, while its key counts it as waiting for an outcome. */
   private pendingCharge: Charge | undefined;
 
@@ -25,9 +25,7 @@ export class Holding {
     /** The latest word on its key. */
     public verdict: Verdict,
   ) {
-    const { amount, receipt, degraded } = verdict;
-    this.total = amount;
-    this.charges = receipt ? [{ receipt, degraded }] : [];
+    this.add(verdict);
     if (claim.pending > 0) this.pendingCharge = this.charges[0];
   }
 

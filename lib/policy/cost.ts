@@ -22,9 +22,8 @@ export function amountOf(
     return amountIn(unit, Object.hasOwn(cost, unit) ? cost[unit] : undefined, subject);
   }
   const amount = checkCost(typeof cost === 'number' ? cost : unquote(cost), subject);
-  for (let index = 0; index < all.length; index++) {
-    const other = all[index].rule;
-    if (other === rule || !other.takesCost || other.unit === unit) continue;
+  for (const { rule: other } of all) {
+    if (!other.takesCost || other.unit === unit) continue;
     throw invalid(subject, `a record with the units ${show(unit)} and ${show(other.unit)}`, cost);
   }
   return amount;
@@ -32,7 +31,7 @@ export function amountOf(
 
 /** The unit is worded only for an error, since that takes longer than a whole decision. */
 function amountIn(unit: string, value: unknown, subject: string): number {
-  const amount = typeof value === 'number' ? value : unquote(value);
+  const amount = unquote(value);
   return checkCost(amount, isCost(amount) ? subject : `${subject} in the unit ${show(unit)}`);
 }
 

@@ -1,4 +1,4 @@
-import { adopt, type MaybePromise } from '../core/maybe-promise.js';
+import { adopt, attempt, type MaybePromise } from '../core/maybe-promise.js';
 import type { FromRequest, RateLimitRequest } from './request.js';
 
 /** The answer of a function that cannot be asked until the app's guards have run. */
@@ -35,25 +35,16 @@ export abstract class EarlyRequest implements RateLimitRequest {
   static ask(question: FromRequest<unknown>, request: RateLimitRequest): MaybePromise<unknown> {
     if (!(request instanceof EarlyRequest)) return adopt(question(request));
     request.#wasTooEarly = false;
-    try {
-      const answer = adopt(question((request.#watched ??= new Proxy(request, WATCHED))));
-      if (answer instanceof Promise) return request.#judge(answer);
-      // The function may have caught the throw, so the flag decides.
-      return request.#wasTooEarly ? LATER : answer;
-    } catch (error) {
-      if (request.#wasTooEarly) return LATER;
-      throw error;
-    }
-  }
-
-  async #judge(answer: Promise<unknown>): Promise<unknown> {
-    try {
-      const value = await answer;
-      return this.#wasTooEarly ? LATER : value;
-    } catch (error) {
-      if (this.#wasTooEarly) return LATER;
-      throw error;
-    }
+    const watched = (request.#watched ??= new Proxy(request, WATCHED));
+    const answer = attempt(
+      () => adopt(question(watched)),
+      (error) => {
+        if (!request.#wasTooEarly) throw error;
+      },
+    );
+    // The function may have caught the throw, so the flag decides.
+    if (!(answer instanceof Promise)) return request.#wasTooEarly ? LATER : answer;
+    return answer.then((value: unknown) => (request.#wasTooEarly ? LATER : value));
   }
 
   #stop(): never {

@@ -26,8 +26,8 @@ const ARRIVAL_MS = 'extract(epoch FROM statement_timestamp()) * 1000';
 
 /**
  * The time, when the statement arrived, and each row's key, page and data, with spaces between.
- * One text is cheaper to send than
- * many rows, and the type parsers that an app sets on `pg` leave it alone.
+ * One text is cheaper to send than many rows, and the type parsers that an app sets on `pg` leave
+ * it alone.
  */
 const READING = `concat_ws(' ', ${NOW_MS}, ${ARRIVAL_MS}, string_agg(concat_ws(' ', key, page, data), ' ')) AS text`;
 

@@ -64,10 +64,11 @@ local function divide(a, b, add, divisor)
   return whole, rest
 end
 
--- How long a bucket takes to refill some tokens.
-local function refillTime(tokens, bucketLimit, progress, bucketWindow)
-  local rate = bucketLimit > 0 and bucketLimit or 1
-  return (divide(tokens - 1, bucketWindow, bucketWindow - progress + rate - 1, rate))
+-- When a bucket has refilled some tokens.
+local function refilledAt(tokens)
+  local rate, LATEST_TIME = limit > 0 and limit or 1, 5e15
+  local when = time + divide(tokens - 1, window, window - refilled + rate - 1, rate)
+  return when < LATEST_TIME and when or LATEST_TIME
 end
 
 -- The charge log ---------------------------------------------------------------------------------
@@ -335,7 +336,7 @@ local END, CHECK, CHARGE, PEEK, OVERRUN, REFUND, RENEW, RESET, BLOCK = 0, 1, 2, 
 local FIXED, BUCKET, SLOTS = 0, 1, 3
 local NOTHING, REFUNDABLE = 0, 2
 local ENFORCED, DRY_RUN = 1, 2
-local NEVER, SLOT_WAIT, LATEST_TIME, MAX_USED = -1, 1000, 5e15, 4e15
+local NEVER, SLOT_WAIT, MAX_USED = -1, 1000, 4e15
 
 -- Stored format 1. Its last byte is its number.
 local FIXED_FIELDS, BUCKET_FIELDS, LOG_FIELDS = '<ddddddddB', '<ddddddddddB', '<dddddddddddddddB'
@@ -469,7 +470,7 @@ while true do
       if excess > 0 then
         wait = kind == SLOTS and SLOT_WAIT
           or kind == FIXED and time - time % window + window - now
-          or kind == BUCKET and math.min(time + refillTime(excess, limit, refilled, window), LATEST_TIME) - now
+          or kind == BUCKET and refilledAt(excess) - now
           or (excess == used and newest or excess == 1 and oldest or log().seek(-math.huge, excess)) + window - now
       end
       if wait < blockedUntil - now then wait = blockedUntil - now end
@@ -524,9 +525,8 @@ while true do
   -- Report what is left.
   freeAt = used == 0 and 0
     or kind == FIXED and time - time % window + window
-    or kind == BUCKET and time + refillTime(used, limit, refilled, window)
+    or kind == BUCKET and refilledAt(used)
     or newest + window
-  if kind == BUCKET and freeAt > LATEST_TIME then freeAt = LATEST_TIME end
   if operation ~= CHECK then
     local remaining = used < claimLimit and claimLimit - used or 0
     local resetMs = used == 0 and 0 or kind == SLOTS and SLOT_WAIT or freeAt - now

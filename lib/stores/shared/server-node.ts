@@ -3,7 +3,7 @@ import { Logger } from '@nestjs/common';
 import { detached, inBackground } from '../../core/background.js';
 import { type Budget, claimOn, type StoreSettings } from '../store.js';
 import { Batcher, type Waiter } from './batcher.js';
-import { type Call, type Driver, PATIENCE } from './driver.js';
+import { Call, type Driver, PATIENCE } from './driver.js';
 import type { KeyNames } from './key-name.js';
 import { wakingClock } from './waking-clock.js';
 
@@ -108,7 +108,7 @@ export class ServerNode {
       const claim = claimOn({ budget: PROBE, key, limit: 1 }, { cost: 1, take: 'final' });
       const name = this.names.nameOf(claim);
       const sentAt = performance.now();
-      const call: Call = { operation: 'overrun', claims: [claim], names: [name] };
+      const call = new Call('overrun', [claim], [name]);
       this.send(this.driver.partitionOf(name), call, {
         reject: () => this.probeSoon(key),
         resolve: () => {

@@ -22,7 +22,8 @@ const MAX_CALL_CLAIMS = 64;
 
 interface Part {
   partition: string;
-  call: Call & { claims: Claim[]; names: string[] };
+  claims: Claim[];
+  names: string[];
   /** Where each of its claims stands in the whole operation. */
   positions: number[];
 }
@@ -103,9 +104,12 @@ export class SharedStore implements Store {
     const partitions = claims.map((_, index) => this.partitionOf(whole, index));
     const verdicts: Verdict[] = [];
     const results = await Promise.allSettled(
-      split(whole, partitions).map(async ({ partition, call, positions }) => {
-        const answers = await this.send(partition, call);
-        positions.forEach((position, index) => (verdicts[position] = answers[index]));
+      split(whole, partitions).map(async (part) => {
+        const answers = await this.send(
+          part.partition,
+          new Call(operation, part.claims, part.names),
+        );
+        part.positions.forEach((position, index) => (verdicts[position] = answers[index]));
       }),
     );
     const failure = results.find((result) => result.status === 'rejected');
@@ -133,19 +137,19 @@ export class SharedStore implements Store {
   }
 }
 
-function split({ operation, claims, names }: Call, partitions: string[]): Part[] {
+function split({ claims, names }: Call, partitions: string[]): Part[] {
   const parts: Part[] = [];
   const filling = new Map<string, Part>();
   claims.forEach((claim, position) => {
     const partition = partitions[position];
     let part = filling.get(partition);
     if (!part || part.positions.length === MAX_CALL_CLAIMS) {
-      part = { partition, call: { operation, claims: [], names: [] }, positions: [] };
+      part = { partition, claims: [], names: [], positions: [] };
       filling.set(partition, part);
       parts.push(part);
     }
-    part.call.claims.push(claim.take === 'final' ? { ...claim, take: 'refundable' } : claim);
-    part.call.names.push(names[position]);
+    part.claims.push(claim.take === 'final' ? { ...claim, take: 'refundable' } : claim);
+    part.names.push(names[position]);
     part.positions.push(position);
   });
   return parts;
