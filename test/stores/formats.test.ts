@@ -124,6 +124,28 @@ describeServers(
       expect(logs.error).toEqual([expect.stringContaining('unknown stored format 2')]);
       expect(await format.dump(client)).toEqual(before);
     });
+
+    if (kind !== 'PostgreSQL') return;
+
+    it.each([
+      ['a quoted field', `page = 0`, `regexp_replace(data, ',\\d+', ',"it''s"')`],
+      ['a quoted item of a page', `page <> 0`, `regexp_replace(data, '\\d+', '"it''s"')`],
+      ['too few fields', `page = 0`, `'[1,2,3]'`],
+      ['a field too many', `page = 0`, `replace(data, ']', ',0]')`],
+      ['a short page', `page <> 0`, `'[1,2]'`],
+      ['spaces', `page = 0`, `data::jsonb::text`],
+      ['no JSON', `page = 0`, `'it''s'`],
+    ])('says so, and changes nothing, when a row has %s', async (_, rows, data) => {
+      const { factory, client, logs, clock } = await startOnFixture();
+      await client.query(`UPDATE rate_limits SET data = ${data} WHERE ${rows}`);
+      const before = await format.dump(client);
+      // Some charges have expired, so the log's pages are read.
+      clock.now += 3_601_000;
+      expect(await limiterOf(factory).consume('ann')).toMatchObject({ degraded: true });
+      expect(logs.error).toEqual([expect.stringContaining('not in a stored format')]);
+      expect(logs.error[0]).not.toContain("it's");
+      expect(await format.dump(client)).toEqual(before);
+    });
   },
   'test',
 );

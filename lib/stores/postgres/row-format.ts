@@ -5,6 +5,11 @@ import { TokenBucket } from '../../core/algorithms/token-bucket.js';
 
 const FORMAT = 1;
 
+/** The format and the fields that every algorithm has. */
+const COMMON_FIELDS = 8;
+
+const WHOLE_NUMBERS = /^\[-?\d{1,16}(?:,-?\d{1,16})*\]$/;
+
 /** A tally as stored format 1: a JSON list of whole numbers, of which the first is the format. */
 export function encodeTally(tally: Tally, skewMs: number): string {
   const { time, used, limit, epoch, pending, blockedUntil } = tally;
@@ -14,26 +19,28 @@ export function encodeTally(tally: Tally, skewMs: number): string {
     for (const trough of tally.troughs) fields.push(trough.mark, trough.used, trough.refilled);
   } else if (tally instanceof SlidingWindow) {
     const { head, length, tail } = tally.log;
-    const tailItems = ((length - 1) % PAGE_ITEMS) + 1;
     fields.push(head, length, tally.oldest, tally.newest);
-    fields.push(...toSteps(tail.slice(0, tailItems * 2)));
+    fields.push(...toSteps(tail.slice(0, tailSizeOf(length))));
   }
   return JSON.stringify(fields);
 }
 
 /** Fills a new tally from its row, and returns the row's skew. */
 export function decodeTally(data: string, tally: Tally): number {
-  const fields = JSON.parse(data) as number[];
+  const fields = numbersIn(data);
   if (fields[0] !== FORMAT) throw new Error(`a row has the unknown stored format ${fields[0]}`);
+  checkRow(fields.length >= COMMON_FIELDS);
   [, tally.time, tally.used, tally.limit, tally.epoch, tally.pending, tally.blockedUntil] = fields;
-  const rest = fields.slice(8);
+  const rest = fields.slice(COMMON_FIELDS);
   if (tally instanceof TokenBucket) {
+    checkRow(rest.length % 3 === 2);
     [tally.refilled, tally.rateSince] = rest;
     for (let at = 2; at < rest.length; at += 3) {
       tally.troughs.push({ mark: rest[at], used: rest[at + 1], refilled: rest[at + 2] });
     }
   } else if (tally instanceof SlidingWindow) {
     [tally.log.head, tally.log.length, tally.oldest, tally.newest] = rest;
+    checkRow(rest.length === 4 + tailSizeOf(tally.log.length));
     if (tally.log.length > 0) tally.log.tail = fromSteps(rest.slice(4));
   }
   return fields[7];
@@ -44,7 +51,24 @@ export function encodePage(page: number[]): string {
 }
 
 export function decodePage(data: string): number[] {
-  return fromSteps(JSON.parse(data) as number[]);
+  const steps = numbersIn(data);
+  checkRow(steps.length === PAGE_ITEMS * 2);
+  return fromSteps(steps);
+}
+
+/** A row goes back into SQL as it is, and anybody who can write the table may have made it. */
+function numbersIn(data: string): number[] {
+  checkRow(WHOLE_NUMBERS.test(data));
+  return JSON.parse(data) as number[];
+}
+
+function checkRow(isSound: boolean): void {
+  if (!isSound) throw new Error('a row of the table is not in a stored format of this package');
+}
+
+/** How many numbers the last page of a log has. */
+function tailSizeOf(length: number): number {
+  return (((length - 1) % PAGE_ITEMS) + 1) * 2;
 }
 
 /** Each time after the first is written as its distance from the one before, which is short. */
