@@ -34,15 +34,19 @@ export function claimsOfKey(
   for (let index = 0; index < rules.length; index++) {
     const rule = rules[index];
     if (typeof rule.amount !== 'number') throw needsRequest(place, 'a limit is a function');
-    let key = EVERYBODY;
     if (rule.key !== 'global') {
       if (text === undefined) throw new TypeError(`${place} needs a caller: a key or a request`);
       if ((keyedBy ??= rule.key) !== rule.key) throw needsRequest(place, 'its keys differ');
-      key = rule.key === 'ip' ? reader.addressKey(text) : text;
     }
-    claims[index] = claimFor(rule, rule.budget, key, rule.amount);
+    claims[index] = claimFor(rule, rule.budget, keyFor(rule, text ?? '', reader), rule.amount);
   }
   return claims;
+}
+
+/** The key under which a limit counts a caller that is a bare key. */
+export function keyFor({ key }: Rule, caller: string, reader: CallerReader): string {
+  if (key === 'global') return EVERYBODY;
+  return key === 'ip' ? reader.addressKey(caller) : caller;
 }
 
 function needsRequest(place: string, reason: string): Error {

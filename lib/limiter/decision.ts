@@ -75,14 +75,12 @@ export function leadOf({ claims, verdicts }: Ruling): number {
 
 export function decisionOf(ruling: Ruling): Decision {
   const { claims, verdicts } = ruling;
-  if (claims.length !== 1) return decisionOfSeveral(ruling);
-  const status = statusOf(claims[0], verdicts[0]);
-  return decide(
-    [status],
-    status,
-    claims[0].dryRun ? 0 : verdicts[0].retryAfterMs,
-    verdicts[0].degraded,
-  );
+  return claims.length === 1 ? decisionOfOne(claims[0], verdicts[0]) : decisionOfSeveral(ruling);
+}
+
+export function decisionOfOne(claim: RuleClaim, verdict: Verdict): Decision {
+  const status = statusOf(claim, verdict);
+  return decide([status], status, claim.dryRun ? 0 : verdict.retryAfterMs, verdict.degraded);
 }
 
 function decisionOfSeveral(ruling: Ruling): Decision {

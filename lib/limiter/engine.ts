@@ -1,20 +1,30 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { RuleClaim } from '../policy/rule-claim.js';
-import type { Operation, Store, Verdict } from '../stores/store.js';
+import {
+  type ImmediateStore,
+  isImmediate,
+  type Operation,
+  type Store,
+  type Verdict,
+} from '../stores/store.js';
 import type { Reporter } from './reporter.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 
 /** The one way to the store, for the guard and the service alike. */
 export class Engine {
   readonly waitingRoom = new WaitingRoom(this);
+  /** For a charge that needs no report. */
+  readonly immediateStore: ImmediateStore | undefined;
 
   constructor(
     private readonly store: Store,
     readonly reporter: Reporter,
-  ) {}
+  ) {
+    this.immediateStore = isImmediate(store) ? store : undefined;
+  }
 
   get isImmediate(): boolean {
-    return this.store.isImmediate === true;
+    return this.immediateStore !== undefined;
   }
 
   run(operation: Operation, claims: readonly RuleClaim[]): MaybePromise<Verdict[]> {

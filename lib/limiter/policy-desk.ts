@@ -1,6 +1,6 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { CompiledPolicy } from '../policy/compiled-policy.js';
-import { applyCost, checkCostForm } from '../policy/cost.js';
+import { applyCost, applyGivenCost } from '../policy/cost.js';
 import type { FromRequest } from '../policy/request.js';
 import type { RuleClaim } from '../policy/rule-claim.js';
 import type { Verdict } from '../stores/store.js';
@@ -27,7 +27,6 @@ export interface LimiterContext {
   readonly skip: FromRequest<unknown> | undefined;
 }
 
-const takesCost = ({ rule }: RuleClaim): boolean => rule.takesCost;
 const isCallersOwn = ({ rule }: RuleClaim): boolean => rule.key !== 'global';
 
 /**
@@ -36,7 +35,7 @@ const isCallersOwn = ({ rule }: RuleClaim): boolean => rule.key !== 'global';
  */
 export class PolicyDesk {
   constructor(
-    private readonly policy: CompiledPolicy,
+    readonly policy: CompiledPolicy,
     readonly context: LimiterContext,
   ) {}
 
@@ -92,10 +91,8 @@ export class PolicyDesk {
     asker: RequestClaims | undefined,
   ): MaybePromise<Ruling> {
     const { cost } = call;
-    if (cost !== undefined) {
-      if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
-      applyCost(claims, cost, 'cost');
-    } else if (claims.length > 1 && verb !== 'peek') applyCost(claims, 1, 'cost');
+    if (cost !== undefined) applyGivenCost(claims, cost);
+    else if (claims.length > 1 && verb !== 'peek') applyCost(claims, 1, 'cost');
 
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];

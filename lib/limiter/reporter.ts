@@ -28,6 +28,11 @@ export class Reporter implements StoreObserver {
     this.answered = metrics && ((seconds) => metrics.storeAnswered(seconds));
   }
 
+  /** Whether anybody wants to hear of decisions. */
+  get isWatched(): boolean {
+    return this.metrics !== undefined || this.events.observed;
+  }
+
   /** @param asker The request, or where to get it from if an event needs it. */
   decided(ruling: Ruling, asker?: { request(): RateLimitRequest }): void {
     this.metrics?.decided(ruling);

@@ -44,6 +44,18 @@ export function checkCostForm(cost: unknown, subject: string): void {
   }
 }
 
+const takesCost = ({ rule }: { rule: Rule }): boolean => rule.takesCost;
+
+/** Like {@link applyCost}, for the `cost` of a call in code. That is checked even if no limit takes it. */
+export function applyGivenCost(
+  claims: readonly { rule: Rule; cost: number }[],
+  cost: unknown,
+): void {
+  if (cost === undefined) return;
+  if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
+  applyCost(claims, cost, 'cost');
+}
+
 /** Sets the cost of each claim. If it throws, no claim should be used. */
 export function applyCost(
   claims: readonly { rule: Rule; cost: number }[],

@@ -65,7 +65,12 @@ function performEach(
 }
 
 /** Takes one claim through one operation, and reports what its key has left. */
-function take(operation: Operation, account: Account, claim: Claim, storeTime: number): Verdict {
+export function take(
+  operation: Operation,
+  account: Account,
+  claim: Claim,
+  storeTime: number,
+): Verdict {
   const now = storeTime + account.skewMs;
   const verdict: Verdict = {
     retryAfterMs: 0,

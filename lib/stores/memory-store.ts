@@ -2,9 +2,10 @@ import { Logger } from '@nestjs/common';
 import { type Clock, steadyClock } from '../core/clock.js';
 import { DEFAULT_MAX_KEYS, Keyspace } from '../core/keyspace/keyspace.js';
 import { readFields, readWhole } from '../core/loose-input.js';
-import { type Account, type Accounts, perform } from './ledger.js';
+import { type Account, type Accounts, perform, take } from './ledger.js';
 import {
   type Claim,
+  type ImmediateStore,
   type Operation,
   RateLimitStore,
   type Store,
@@ -25,8 +26,7 @@ export interface MemoryStoreOptions {
 const MOST_KEYS = 200_000_000;
 
 /** The store that decides at once. It is also what a shared store falls back on. */
-export class LocalStore implements Store, Accounts {
-  readonly isImmediate = true;
+export class LocalStore implements ImmediateStore, Accounts {
   private keyspace: Keyspace;
   private hasWarned = false;
 
@@ -44,8 +44,19 @@ export class LocalStore implements Store, Accounts {
     return verdicts;
   }
 
+  runOne(operation: Operation, claim: Claim): Verdict {
+    const now = this.clock();
+    const verdict = take(operation, this.open(claim), claim, now);
+    this.keyspace.trim(now);
+    return verdict;
+  }
+
   open({ budget, key }: Claim): Account {
-    return this.keyspace.table(budget.id, budget.algorithm, budget.windowMs).open(key);
+    const { keyspace } = this;
+    if (!budget.table?.isIn(keyspace)) {
+      budget.table = keyspace.table(budget.id, budget.algorithm, budget.windowMs);
+    }
+    return budget.table.open(key);
   }
 
   clear(): void {

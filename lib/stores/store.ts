@@ -1,6 +1,7 @@
 import type { Algorithm } from '../core/algorithms/algorithm.js';
 import type { Receipt } from '../core/algorithms/tally.js';
 import type { Clock } from '../core/clock.js';
+import type { TallyTable } from '../core/keyspace/tally-table.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 
 /** What one limit counts, for all of its keys. */
@@ -14,6 +15,8 @@ export interface Budget {
    * and freeing it is a refund.
    */
   readonly holdsSlots: boolean;
+  /** Where a store in memory last found it, which saves looking it up. */
+  table?: TallyTable;
 }
 
 /** What a charge does when it fits: only say so, spend the cost, or spend it against a receipt. */
@@ -62,12 +65,21 @@ export type Operation = 'charge' | 'peek' | 'overrun' | 'refund' | 'renew' | 're
 
 /** The private interface between the limiter and every store. */
 export interface Store {
-  /** Set if `run` never gives a promise. */
-  readonly isImmediate?: true;
   /** Gives one verdict for each claim, in order. */
   run(operation: Operation, claims: readonly Claim[]): MaybePromise<Verdict[]>;
   /** Stops background work. It never closes a client. */
   close(): void;
+}
+
+/** A store that never gives a promise. */
+export interface ImmediateStore extends Store {
+  run(operation: Operation, claims: readonly Claim[]): Verdict[];
+  /** Like `run`, for one claim. */
+  runOne(operation: Operation, claim: Claim): Verdict;
+}
+
+export function isImmediate(store: Store): store is ImmediateStore {
+  return 'runOne' in store;
 }
 
 export type OutagePolicy = 'local' | 'allow' | 'deny';

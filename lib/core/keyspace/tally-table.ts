@@ -45,6 +45,11 @@ export class TallyTable {
     this.scratch = this.tally = ALGORITHMS[algorithm].create(windowMs);
   }
 
+  /** An owner lets go of a table that runs empty, and may then make another with its id. */
+  isIn(owner: TableOwner): boolean {
+    return this.size > 0 && this.owner === owner;
+  }
+
   open(key: string): this {
     this.find(storedKey(key));
     return this;
