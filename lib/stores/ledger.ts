@@ -14,7 +14,7 @@ export interface Accounts {
 }
 
 /** Overruns stop adding up here, far above any limit, so that every sum stays exact. */
-const MAX_USED = 4 * 10 ** 15;
+export const MAX_USED = 4 * 10 ** 15;
 
 /**
  * Carries out one operation on tallies, wherever they are kept. The Redis script is the one other

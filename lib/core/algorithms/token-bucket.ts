@@ -12,7 +12,7 @@ export interface Trough extends Debt {
   mark: number;
 }
 
-const MAX_TROUGHS = 8;
+export const MAX_TROUGHS = 8;
 
 /** A huge overrun is taken to be paid off by then, which keeps every time an exact double. */
 const LATEST_TIME_MS = 5 * 10 ** 15;

@@ -1,3 +1,20 @@
+import { MAX_USED } from '../ledger.js';
+import { SLOT_WAIT_MS } from '../store.js';
+import { LOG_SCRIPT } from './script-log.js';
+import { TROUGHS_SCRIPT } from './script-troughs.js';
+import { KINDS, ROLES, STEPS, TAKES } from './wire.js';
+
+/** Declares each code under its name in capitals. */
+function constants(codes: Record<string, number>): string {
+  const names = Object.keys(codes).map((name) => name.replaceAll(/[A-Z]/g, '_$&').toUpperCase());
+  return `local ${names.join(', ')} = ${Object.values(codes).join(', ')}`;
+}
+
+/** The layout and the size of a tally's last fields: some doubles, and the format's number. */
+function fields(name: string, doubles: number): string {
+  return `local ${name}_FIELDS, ${name}_BYTES = '<${'d'.repeat(doubles)}B', ${doubles * 8 + 1}`;
+}
+
 /**
  * Carries out a batch of operations inside Redis. It restates `ledger.ts` and the algorithms in
  * `core/algorithms`, and their comments give the reasons. `wire.ts` writes its arguments and reads
@@ -12,7 +29,7 @@
  * tally is read and written from its end, and the older entries before that are left where they are.
  */
 export const SCRIPT = /* lua */ `#!lua
-local call, pack, read, floor = redis.call, struct.pack, struct.unpack, math.floor
+local call, pack, read, floor, format = redis.call, struct.pack, struct.unpack, math.floor, string.format
 
 local input = ARGV[1]
 local serial, deadline, givenTime, nextEpoch, keyCount, at = read('<ddddH', input)
@@ -43,6 +60,8 @@ local refilled, rateSince
 local head, length, oldest, newest, swept, lastTime, lastAmount
 -- What goes before those fields: the first bytes of the value, as many as are kept, then more.
 local value, kept, more
+-- Whether the value, as Redis has it, still starts with the whole of the log's last page.
+local hasStoredTail
 
 -- The quotient and remainder of (a * b + add) / divisor. A large product is built bit by bit.
 local function divide(a, b, add, divisor)
@@ -71,275 +90,21 @@ local function refilledAt(tokens)
   return when < LATEST_TIME and when or LATEST_TIME
 end
 
--- The charge log ---------------------------------------------------------------------------------
-
--- A page is a string of (time, amount) pairs of doubles. All but the tail lie in a hash, and a
--- key's book holds those that were read or changed. An absent page is empty.
-local PAGE_ITEMS, chargeLog = 32, nil
-local function log()
-  if chargeLog then return chargeLog end
-  chargeLog = {}
-  local PAGES_SWEPT_PER_WRITE = 4
-  local BLANK = string.rep('\\0', PAGE_ITEMS * 16)
-
-  local function book()
-    books[position] = books[position] or { key = KEYS[pagesPosition], pages = {}, changed = {} }
-    return books[position]
-  end
-
-  local function fieldOf(level, number)
-    return string.format('%d', level == 0 and number + 1 or -(number * 8 + level))
-  end
-
-  local function isTail(level, number)
-    return level == 0 and number == floor((length - 1) / PAGE_ITEMS)
-  end
-
-  local function itemsAt(span)
-    return span == 1 and length or floor((length - 1) / span)
-  end
-
-  local function tail()
-    if kept > 0 then kept, more = 0, value:sub(1, kept) .. more end
-    return more .. pack('<dd', lastTime, lastAmount)
-  end
-
-  local function getPage(level, number)
-    if isTail(level, number) then return tail() end
-    local own, field = book(), fieldOf(level, number)
-    own.pages[field] = own.pages[field]
-      or not own.isCleared and call('HGET', own.key, field)
-      or BLANK
-    return own.pages[field]
-  end
-
-  local function setPage(level, number, page)
-    local own, field = book(), fieldOf(level, number)
-    own.pages[field], own.changed[field] = page, true
-  end
-
-  local function withItem(page, slot, itemTime, amount)
-    return page:sub(1, slot * 16) .. pack('<dd', itemTime, amount) .. page:sub(slot * 16 + 17)
-  end
-
-  local function isEmpty(page)
-    for from = 9, #page, 16 do
-      if read('<d', page, from) > 0 then return false end
-    end
-    return true
-  end
-
-  function chargeLog.sealTail()
-    local below, level, span = tail(), 1, PAGE_ITEMS
-    setPage(0, length / PAGE_ITEMS - 1, below)
-    while length % span == 0 and length - span >= head do
-      local item = length / span - 1
-      local slot, number = item % PAGE_ITEMS, floor(item / PAGE_ITEMS)
-      local followsLiveItem = slot > 0 and (item - 1) * span >= head
-      local items, sum = { read('<' .. string.rep('dd', PAGE_ITEMS), below) }, 0
-      for index = 2, PAGE_ITEMS * 2, 2 do sum = sum + items[index] end
-      local page = followsLiveItem and getPage(level, number) or BLANK
-      below = withItem(page, slot, items[PAGE_ITEMS * 2 - 1], sum)
-      setPage(level, number, below)
-      level, span = level + 1, span * PAGE_ITEMS
-    end
-    more = ''
-  end
-
-  function chargeLog.reduce(index, taken)
-    if index == length - 1 then
-      taken = math.min(taken, lastAmount)
-      lastAmount = lastAmount - taken
-      return taken
-    end
-    local level, span = 0, 1
-    while true do
-      local item = floor(index / span)
-      if level > 0 and (item * span < head or item >= itemsAt(span)) then return taken end
-      local slot, number = item % PAGE_ITEMS, floor(item / PAGE_ITEMS)
-      local page = getPage(level, number)
-      local itemTime, amount = read('<dd', page, slot * 16 + 1)
-      taken = math.min(taken, amount)
-      page = withItem(page, slot, itemTime, amount - taken)
-      if isTail(level, number) then
-        more = page:sub(1, -17)
-      else
-        setPage(level, number, taken == amount and isEmpty(page) and BLANK or page)
-      end
-      level, span = level + 1, span * PAGE_ITEMS
-    end
-  end
-
-  -- Returns the time and index of the entry where it stops, and the sum that it passed.
-  function chargeLog.seek(cutoff, sum)
-    local index, passed, level, span, mayClimb = head, 0, 0, 1, true
-    while index < length do
-      local item = index / span
-      local first = item % PAGE_ITEMS
-      if mayClimb and first == 0 and index + span * PAGE_ITEMS < length then
-        level, span = level + 1, span * PAGE_ITEMS
-      else
-        local slot, stop = first, math.min(PAGE_ITEMS, first + itemsAt(span) - item)
-        local page = first < stop and getPage(level, floor(item / PAGE_ITEMS))
-        while slot < stop do
-          local itemTime, amount = read('<dd', page, slot * 16 + 1)
-          if amount > 0 and itemTime > cutoff and passed + amount >= sum then
-            if level == 0 then return itemTime, index, passed end
-            break
-          end
-          passed, slot, index = passed + amount, slot + 1, index + span
-        end
-        if slot < PAGE_ITEMS and level > 0 then
-          level, span, mayClimb = level - 1, span / PAGE_ITEMS, false
-        end
-      end
-    end
-    return lastTime, length, passed
-  end
-
-  function chargeLog.dropThrough(cutoff)
-    local entryTime, index, passed = chargeLog.seek(cutoff, 0)
-    if index == length then used = 0 else head, used, oldest = index, used - passed, entryTime end
-  end
-
-  function chargeLog.giveBack(amount, mark, chargeTime)
-    if mark < head or mark >= length then return end
-    used = used - chargeLog.reduce(mark, amount)
-    if used > 0 and chargeTime == oldest then chargeLog.dropThrough(-math.huge) end
-    if used > 0 and chargeTime == newest and lastAmount == 0 then
-      newest = chargeLog.seek(-math.huge, used)
-    end
-  end
-
-  -- Expired pages are deleted a few at a time, which is faster than new ones can be made.
-  function chargeLog.sweep()
-    for _ = 1, math.min(floor(head / PAGE_ITEMS) - swept, PAGES_SWEPT_PER_WRITE) do
-      swept = swept + 1
-      local level, ended = 0, swept
-      while ended % 1 == 0 do
-        setPage(level, ended - 1, BLANK)
-        level, ended = level + 1, ended / PAGE_ITEMS
-      end
-    end
-  end
-
-  function chargeLog.clear()
-    books[position] = nil
-    book().isCleared = true
-  end
-
-  -- Pages expire with their tally. A write may make their hash anew, without an expiry.
-  function chargeLog.expireAt(expiresAt, hasMoved)
-    local own = books[position]
-    if hasMoved or own and next(own.changed) then book().expiresAt = expiresAt end
-  end
-
-  function chargeLog.write(own)
-    if own.isCleared then call('UNLINK', own.key) end
-    for field in pairs(own.changed) do
-      local page = own.pages[field]
-      if page == BLANK then call('HDEL', own.key, field) else call('HSET', own.key, field, page) end
-    end
-    if own.expiresAt then call('PEXPIREAT', own.key, string.format('%d', own.expiresAt)) end
-  end
-
-  return chargeLog
-end
-
--- A bucket's troughs -----------------------------------------------------------------------------
-
--- They go before its fields as (mark, used, refilled) doubles, and are worked on as a list of debts.
-local bucketRefunds
-local function bucket()
-  if bucketRefunds then return bucketRefunds end
-  bucketRefunds = {}
-  local MAX_TROUGHS = 8
-
-  local function isLess(a, b)
-    return a.used < b.used or (a.used == b.used and a.refilled > b.refilled)
-  end
-
-  local function lowerTo(debt, ceiling)
-    if isLess(ceiling, debt) then debt.used, debt.refilled = ceiling.used, ceiling.refilled end
-  end
-
-  local function subtract(debt, amount)
-    local borrow = debt.refilled < amount.refilled and 1 or 0
-    debt.used = math.max(debt.used - amount.used + borrow, 0)
-    debt.refilled = debt.used > 0 and debt.refilled - amount.refilled + borrow * window or 0
-  end
-
-  -- Returns the troughs, none above what is owed now, and that debt.
-  local function deepened()
-    local list, owed = {}, { used = used, refilled = refilled }
-    for from = 1, #more, 24 do
-      local trough = {}
-      trough.mark, trough.used, trough.refilled = read('<ddd', more, from)
-      lowerTo(trough, owed)
-      list[#list + 1] = trough
-    end
-    return list, owed
-  end
-
-  local function keep(list)
-    for index, trough in ipairs(list) do
-      list[index] = pack('<ddd', trough.mark, trough.used, trough.refilled)
-    end
-    more = table.concat(list)
-  end
-
-  function bucketRefunds.deepenTroughs()
-    keep((deepened()))
-  end
-
-  function bucketRefunds.markLastCharge()
-    local list, owed = deepened()
-    owed.mark = (#list > 0 and list[#list].mark or 0) + 1
-    list[#list + 1] = owed
-    if #list > MAX_TROUGHS then
-      local closest, smallestGap = 0, math.huge
-      for index = 1, #list - 1 do
-        local gap = list[index + 1].used - list[index].used
-        if gap < smallestGap then closest, smallestGap = index, gap end
-      end
-      lowerTo(list[closest + 1], list[closest])
-      table.remove(list, closest)
-    end
-    keep(list)
-    return owed.mark
-  end
-
-  function bucketRefunds.giveBack(amount, mark, chargeTime, charged)
-    local list, owed = deepened()
-    local own = 1
-    while list[own].mark < mark do own = own + 1 end
-    local unrefilled = { used = 0, refilled = 0 }
-    if chargeTime >= rateSince then
-      local tokens, rest = divide(time - chargeTime, math.max(limit, 1), 0, window)
-      unrefilled.used, unrefilled.refilled = charged - tokens, rest
-    end
-    local refund = { used = amount, refilled = 0 }
-    lowerTo(refund, isLess(list[own], unrefilled) and unrefilled or list[own])
-    subtract(owed, refund)
-    for later = own, #list do subtract(list[later], refund) end
-    for earlier = 1, own - 1 do lowerTo(list[earlier], list[own]) end
-    used, refilled = owed.used, owed.refilled
-    keep(list)
-  end
-
-  return bucketRefunds
-end
+${LOG_SCRIPT}
+${TROUGHS_SCRIPT}
 
 -- The batch: one step for each claim, as wire.ts writes them, and then one to end -----------------
 
-local END, CHECK, CHARGE, PEEK, OVERRUN, REFUND, RENEW, RESET, BLOCK = 0, 1, 2, 3, 4, 5, 6, 7, 8
-local FIXED, BUCKET, SLOTS = 0, 1, 3
-local NOTHING, REFUNDABLE = 0, 2
-local ENFORCED, DRY_RUN = 1, 2
-local NEVER, SLOT_WAIT, MAX_USED = -1, 1000, 4e15
+${constants(STEPS)}
+${constants(KINDS)}
+${constants(TAKES)}
+${constants(ROLES)}
+local NEVER, SLOT_WAIT, MAX_USED = -1, ${SLOT_WAIT_MS}, ${MAX_USED}
 
 -- Stored format 1. Its last byte is its number.
-local FIXED_FIELDS, BUCKET_FIELDS, LOG_FIELDS = '<ddddddddB', '<ddddddddddB', '<dddddddddddddddB'
+${fields('FIXED', 8)}
+${fields('BUCKET', 10)}
+${fields('LOG', 15)}
 
 local reply, replyLength = { serverTime, 0, 0 }, 1
 local kind, lastOperation, allFit, enforcedFit
@@ -389,12 +154,14 @@ while true do
   if wanted ~= position then
     position, pagesPosition, kind, window = wanted, wantedPages, wantedKind, wantedWindow
     value, kept, more, length, isChanged = values[position], 0, '', 0, false
+    hasStoredTail = false
     local patch = patches[position]
     if patch ~= nil then
       local offset = offsets[position]
       value = patch and offset and value:sub(1, offset) .. patch or patch
     end
     if not value then
+      value = ''
       time, used, limit, epoch, blockedUntil, skew, storedExpiry = 0, 0, 0, 0, 0, 0, nil
     elseif value:byte(-1) ~= 1 then
       error('a key has the unknown stored format ' .. value:byte(-1))
@@ -402,13 +169,13 @@ while true do
       time, used, limit, epoch, pending, blockedUntil, skew, storedExpiry = read(FIXED_FIELDS, value)
     elseif kind == BUCKET then
       refilled, rateSince, time, used, limit, epoch, pending, blockedUntil, skew, storedExpiry =
-        read(BUCKET_FIELDS, value, #value - 80)
-      if #value > 81 then more = value:sub(1, -82) end
+        read(BUCKET_FIELDS, value, #value - BUCKET_BYTES + 1)
+      if #value > BUCKET_BYTES then more = value:sub(1, -BUCKET_BYTES - 1) end
     else
-      kept = #value - 121
+      kept = #value - LOG_BYTES
       lastTime, lastAmount, head, length, oldest, newest, swept, time, used, limit, epoch, pending,
         blockedUntil, skew, storedExpiry = read(LOG_FIELDS, value, kept + 1)
-      if patch then kept, more = 0, value:sub(1, kept) end
+      if patch then kept, more = 0, value:sub(1, kept) else hasStoredTail = true end
     end
     storedEpoch = epoch
     -- The server's clock stepped back by over a second. The key's time goes on from its last write.
@@ -456,7 +223,7 @@ while true do
   end
   if used == 0 then
     if length > PAGE_ITEMS then log().clear() end
-    epoch, pending, refilled, rateSince, kept, more = 0, 0, 0, 0, 0, ''
+    epoch, pending, refilled, rateSince, kept, more, hasStoredTail = 0, 0, 0, 0, 0, '', false
     head, length, oldest, newest, swept, lastTime, lastAmount = 0, 0, 0, 0, 0, 0, 0
   end
 
@@ -507,12 +274,14 @@ while true do
       elseif lastTime ~= time and lastAmount > 0 then
         if length % PAGE_ITEMS == 0 then
           log().sealTail()
+        elseif hasStoredTail then
+          kept = kept + ITEM_BYTES
         else
           more = more .. pack('<dd', lastTime, lastAmount)
         end
         lastAmount, length = 0, length + 1
       end
-      newest, lastTime, lastAmount = time, time, lastAmount + toSpend
+      newest, lastTime, lastAmount, hasStoredTail = time, time, lastAmount + toSpend, false
     end
     amount, used, limit, isChanged = toSpend, used + toSpend, claimLimit, true
     if take == REFUNDABLE then
@@ -550,11 +319,11 @@ end
 call('SET', KEYS[lane], cmsgpack.pack(serial, reply), 'PXAT', ARGV[2])
 for each = 1, keyCount do
   local key, patch, offset = KEYS[each], patches[each], offsets[each]
-  local expiresAt = expiries[each] and string.format('%d', expiries[each])
+  local expiresAt = expiries[each] and format('%d', expiries[each])
   if patch == false then
     call('UNLINK', key)
   elseif offset then
-    call('SETRANGE', key, offset == 0 and '0' or string.format('%d', offset), patch)
+    call('SETRANGE', key, offset == 0 and '0' or format('%d', offset), patch)
     if expiresAt then call('PEXPIREAT', key, expiresAt) end
   elseif patch then
     call('SET', key, patch, 'PXAT', expiresAt)

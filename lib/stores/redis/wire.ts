@@ -1,9 +1,11 @@
+import type { Algorithm } from '../../core/algorithms/algorithm.js';
 import { takeEpochs } from '../../core/algorithms/tally.js';
 import { type Call, storedWindowOf } from '../shared/driver.js';
 import type { Budget, Claim, Operation, Take, Verdict } from '../store.js';
 
-// The script has the same numbers.
-const STEPS: Record<Operation | 'check', number> = {
+/** Those up to `peek` work out a wait. */
+export const STEPS: Record<Operation | 'check' | 'end', number> = {
+  end: 0,
   check: 1,
   charge: 2,
   peek: 3,
@@ -13,9 +15,15 @@ const STEPS: Record<Operation | 'check', number> = {
   reset: 7,
   block: 8,
 };
-const TAKES: Record<Take, number> = { nothing: 0, final: 1, refundable: 2 };
-const KINDS = { 'fixed-window': 0, 'token-bucket': 1, 'sliding-window': 2, slots: 3 };
-const ROLES = { alone: 0, enforced: 1, dryRun: 2 };
+export const TAKES: Record<Take, number> = { nothing: 0, final: 1, refundable: 2 };
+export const KINDS = { fixed: 0, bucket: 1, log: 2, slots: 3 };
+export const ROLES = { alone: 0, enforced: 1, dryRun: 2 };
+
+const KIND_OF_ALGORITHM: Record<Algorithm, number> = {
+  'fixed-window': KINDS.fixed,
+  'token-bucket': KINDS.bucket,
+  'sliding-window': KINDS.log,
+};
 
 const ENVELOPE_BYTES = 34;
 const STEP_BYTES = 33;
@@ -57,7 +65,7 @@ function isJoint({ operation, claims }: Call): boolean {
 }
 
 function kindOf({ holdsSlots, algorithm }: Budget): number {
-  return holdsSlots ? KINDS.slots : KINDS[algorithm];
+  return holdsSlots ? KINDS.slots : KIND_OF_ALGORITHM[algorithm];
 }
 
 export function encode(calls: readonly Call[], envelope: Envelope): Request {

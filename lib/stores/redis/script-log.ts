@@ -1,0 +1,181 @@
+import { PAGE_ITEMS } from '../../core/algorithms/charge-log.js';
+
+const ITEM_BYTES = 16;
+
+/** The part of the script that restates `ChargeLog`. It works on the open key. */
+export const LOG_SCRIPT = /* lua */ `
+-- A page is a string of (time, amount) pairs of doubles. All but the tail lie in a hash, and a
+-- key's book holds those that were changed. An absent page is empty.
+local PAGE_ITEMS, ITEM_BYTES, chargeLog = ${PAGE_ITEMS}, ${ITEM_BYTES}, nil
+local function log()
+  if chargeLog then return chargeLog end
+  chargeLog = {}
+  local PAGES_SWEPT_PER_WRITE = 4
+  local BLANK = '${'\\0'.repeat(PAGE_ITEMS * ITEM_BYTES)}'
+  local fetched = {}
+
+  local function book()
+    books[position] = books[position] or { key = KEYS[pagesPosition], pages = {} }
+    return books[position]
+  end
+
+  local function idOf(level, number)
+    return level == 0 and number + 1 or -(number * 8 + level)
+  end
+
+  local function isTail(level, number)
+    return level == 0 and number == floor((length - 1) / PAGE_ITEMS)
+  end
+
+  local function itemsAt(span)
+    return span == 1 and length or floor((length - 1) / span)
+  end
+
+  local function tail()
+    if hasStoredTail then return value:sub(1, kept + ITEM_BYTES) end
+    return value:sub(1, kept) .. more .. pack('<dd', lastTime, lastAmount)
+  end
+
+  local function getPage(level, number)
+    local own, id = books[position], idOf(level, number)
+    if own and (own.pages[id] or own.isCleared) then return own.pages[id] or BLANK end
+    local place = id * keyCount + position
+    fetched[place] = fetched[place] or call('HGET', KEYS[pagesPosition], format('%d', id)) or BLANK
+    return fetched[place]
+  end
+
+  local function setPage(level, number, page)
+    book().pages[idOf(level, number)] = page
+  end
+
+  local function withItem(page, slot, itemTime, amount)
+    return page:sub(1, slot * ITEM_BYTES) .. pack('<dd', itemTime, amount) .. page:sub((slot + 1) * ITEM_BYTES + 1)
+  end
+
+  local function isEmpty(page)
+    for from = 9, #page, ITEM_BYTES do
+      if read('<d', page, from) > 0 then return false end
+    end
+    return true
+  end
+
+  function chargeLog.sealTail()
+    local below, level, span = tail(), 1, PAGE_ITEMS
+    setPage(0, length / PAGE_ITEMS - 1, below)
+    while length % span == 0 and length - span >= head do
+      local item = length / span - 1
+      local slot, number = item % PAGE_ITEMS, floor(item / PAGE_ITEMS)
+      local followsLiveItem = slot > 0 and (item - 1) * span >= head
+      local items, sum = { read('<' .. string.rep('dd', PAGE_ITEMS), below) }, 0
+      for index = 2, PAGE_ITEMS * 2, 2 do sum = sum + items[index] end
+      local page = followsLiveItem and getPage(level, number) or BLANK
+      below = withItem(page, slot, items[PAGE_ITEMS * 2 - 1], sum)
+      setPage(level, number, below)
+      level, span = level + 1, span * PAGE_ITEMS
+    end
+    kept, more = 0, ''
+  end
+
+  function chargeLog.reduce(index, taken)
+    hasStoredTail = false
+    if index == length - 1 then
+      taken = math.min(taken, lastAmount)
+      lastAmount = lastAmount - taken
+      return taken
+    end
+    local level, span = 0, 1
+    while true do
+      local item = floor(index / span)
+      if level > 0 and (item * span < head or item >= itemsAt(span)) then return taken end
+      local slot, number = item % PAGE_ITEMS, floor(item / PAGE_ITEMS)
+      local page = isTail(level, number) and tail() or getPage(level, number)
+      local itemTime, amount = read('<dd', page, slot * ITEM_BYTES + 1)
+      taken = math.min(taken, amount)
+      page = withItem(page, slot, itemTime, amount - taken)
+      if isTail(level, number) then
+        kept, more = 0, page:sub(1, -ITEM_BYTES - 1)
+      else
+        setPage(level, number, taken == amount and isEmpty(page) and BLANK or page)
+      end
+      level, span = level + 1, span * PAGE_ITEMS
+    end
+  end
+
+  -- Returns the time and index of the entry where it stops, and the sum that it passed.
+  function chargeLog.seek(cutoff, sum)
+    local index, passed, level, span, mayClimb = head, 0, 0, 1, true
+    while index < length do
+      local item = index / span
+      local first = item % PAGE_ITEMS
+      if mayClimb and first == 0 and index + span * PAGE_ITEMS < length then
+        level, span = level + 1, span * PAGE_ITEMS
+      else
+        local slot, stop = first, math.min(PAGE_ITEMS, first + itemsAt(span) - item)
+        local number = (item - first) / PAGE_ITEMS
+        local page = first < stop
+          and (not isTail(level, number) and getPage(level, number) or hasStoredTail and value or tail())
+        while slot < stop do
+          local itemTime, amount = read('<dd', page, slot * ITEM_BYTES + 1)
+          if amount > 0 and itemTime > cutoff and passed + amount >= sum then
+            if level == 0 then return itemTime, index, passed end
+            break
+          end
+          passed, slot, index = passed + amount, slot + 1, index + span
+        end
+        if slot < PAGE_ITEMS and level > 0 then
+          level, span, mayClimb = level - 1, span / PAGE_ITEMS, false
+        end
+      end
+    end
+    return lastTime, length, passed
+  end
+
+  function chargeLog.dropThrough(cutoff)
+    local entryTime, index, passed = chargeLog.seek(cutoff, 0)
+    if index == length then used = 0 else head, used, oldest = index, used - passed, entryTime end
+  end
+
+  function chargeLog.giveBack(amount, mark, chargeTime)
+    if mark < head or mark >= length then return end
+    used = used - chargeLog.reduce(mark, amount)
+    if used > 0 and chargeTime == oldest then chargeLog.dropThrough(-math.huge) end
+    if used > 0 and chargeTime == newest and lastAmount == 0 then
+      newest = chargeLog.seek(-math.huge, used)
+    end
+  end
+
+  -- Expired pages are deleted a few at a time, which is faster than new ones can be made.
+  function chargeLog.sweep()
+    for _ = 1, math.min(floor(head / PAGE_ITEMS) - swept, PAGES_SWEPT_PER_WRITE) do
+      swept = swept + 1
+      local level, ended = 0, swept
+      while ended % 1 == 0 do
+        setPage(level, ended - 1, BLANK)
+        level, ended = level + 1, ended / PAGE_ITEMS
+      end
+    end
+  end
+
+  function chargeLog.clear()
+    books[position] = nil
+    book().isCleared = true
+  end
+
+  -- Pages expire with their tally. A write may make their hash anew, without an expiry.
+  function chargeLog.expireAt(expiresAt, hasMoved)
+    local own = books[position]
+    if hasMoved or own and next(own.pages) then book().expiresAt = expiresAt end
+  end
+
+  function chargeLog.write(own)
+    if own.isCleared then call('UNLINK', own.key) end
+    for id, page in pairs(own.pages) do
+      local field = format('%d', id)
+      if page == BLANK then call('HDEL', own.key, field) else call('HSET', own.key, field, page) end
+    end
+    if own.expiresAt then call('PEXPIREAT', own.key, format('%d', own.expiresAt)) end
+  end
+
+  return chargeLog
+end
+`;
