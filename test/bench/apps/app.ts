@@ -24,7 +24,7 @@ export interface Guarding extends Pick<ModuleMetadata, 'imports'> {
 }
 
 /** @nestjs/throttler walks all of a caller's hits on each request, so no caller makes many. */
-export const CALLERS = 2000;
+export const CALLERS = 4000;
 
 export const LIMITS = { admitting: 1000, refusing: 1 };
 

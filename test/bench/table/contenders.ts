@@ -25,7 +25,7 @@ export function called(limiter: LimiterSetup['limiter'], setup: Calling, detail?
 
 type App = Omit<Serving, 'limiter' | 'scenario'>;
 
-export const FASTIFY: App = { transport: 'http', variant: 'fastify', requests: 250 };
+export const FASTIFY: App = { transport: 'http', variant: 'fastify', requests: 500 };
 
 export const bareApp = (app: App, scenario: Serving['scenario'] = 'admitted') =>
   contender('the bare app', 'serving', { ...app, limiter: 'none', scenario });

@@ -5,14 +5,14 @@ const http: Group = {
   title: 'Time added to an HTTP request',
   note:
     "The server's CPU time for a request, less that of the same app with no limiter in the same " +
-    'round. For refusals too the baseline is that app answering 200. 2,000 callers come through a ' +
+    'round. For refusals too the baseline is that app answering 200. 4,000 callers come through a ' +
     'trusted proxy on 16 connections, and both limiters send their default headers. `floor` is a ' +
     'guard that only counts in a `Map` and sends our two headers. `bare` is the baseline itself.' +
     ' `noise` is what a second bare app seems to add, which would ideally be 0.',
   warmUps: 5,
   rounds: 15,
   turns: 14,
-  rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 150 }].flatMap((app): Row[] => {
+  rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 250 }].flatMap((app): Row[] => {
     const name = `http/${app.variant}`;
     const bare = bareApp(app);
     const twin = { ...bare, setup: { ...bare.setup, isTwin: true } };

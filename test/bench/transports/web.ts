@@ -1,7 +1,7 @@
-import { Agent, request } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { DynamicModule, INestApplication } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { Client } from 'undici';
 import { HOST } from './transport.js';
 
 /** The cheapest way to trust one proxy, since it parses no address. Fastify takes no count. */
@@ -36,24 +36,26 @@ export async function listen(
   return (server.address() as AddressInfo).port;
 }
 
-/** One kept-alive connection, which sends a GET, or a POST if there is a body. */
+/**
+ * One kept-alive connection, which sends a GET, or a POST if there is a body. Node's own client
+ * takes longer over a request than the server does, and would leave that idle for most of a turn.
+ */
 export function httpConnection(port: number, path: string, body?: string) {
-  const options = {
-    host: HOST,
-    port,
-    path,
-    method: body ? 'POST' : 'GET',
-    agent: new Agent({ keepAlive: true, maxSockets: 1 }),
-  };
+  const client = new Client(`http://${HOST}:${port}`, { keepAliveTimeout: 600_000 });
+  const method = body ? 'POST' : 'GET';
   const type = body ? { 'content-type': 'application/json' } : {};
   return (caller: string) =>
-    new Promise<{ status?: number; text: string }>((resolve, reject) => {
-      request({ ...options, headers: { 'x-forwarded-for': caller, ...type } }, (response) => {
-        let text = '';
-        response.on('data', (chunk) => (text += chunk));
-        response.on('end', () => resolve({ status: response.statusCode, text }));
-      })
-        .on('error', reject)
-        .end(body);
+    new Promise<{ status: number; text: string }>((resolve, reject) => {
+      const answer = { status: 0, text: '' };
+      client.dispatch(
+        { path, method, body, headers: { 'x-forwarded-for': caller, ...type } },
+        {
+          onRequestStart() {},
+          onResponseStart: (_, status) => void (answer.status = status),
+          onResponseData: (_, chunk) => void (answer.text += chunk.toString()),
+          onResponseEnd: () => resolve(answer),
+          onResponseError: (_, error) => reject(error),
+        },
+      );
     });
 }
