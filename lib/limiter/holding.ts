@@ -7,6 +7,7 @@ interface Charge {
   receipt: Receipt;
   /** Where it was made, which is where it must be corrected. */
   degraded: boolean;
+  earlier: Charge | undefined;
 }
 
 /** What one request has been charged on one limit, and can still be given back. */
@@ -16,7 +17,8 @@ export class Holding {
   /** All of it was given back, and nothing more is to be charged. */
   isVoid = false;
 
-  private readonly charges: Charge[] = [];
+  /** The newest of a chain, since an array would be the largest part of an open reservation. */
+  private latest: Charge | undefined;
   /** The first charge, while its key counts it as waiting for an outcome. */
   private pendingCharge: Charge | undefined;
 
@@ -26,21 +28,22 @@ export class Holding {
     public verdict: Verdict,
   ) {
     this.add(verdict);
-    if (claim.pending > 0) this.pendingCharge = this.charges[0];
+    if (claim.pending > 0) this.pendingCharge = this.latest;
   }
 
   get rule(): Rule {
     return this.claim.rule;
   }
 
-  /** A dry run that would have refused the request does not go on to charge it. */
-  get isInForce(): boolean {
-    return !this.isVoid && !(this.claim.dryRun && this.verdict.amount < this.claim.cost);
+  /** Whether a later cost applies. A dry run that would have refused the request takes none. */
+  get takesCost(): boolean {
+    const { rule, dryRun, cost } = this.claim;
+    return rule.takesCost && !this.isVoid && !(dryRun && this.verdict.amount < cost);
   }
 
   add({ amount, receipt, degraded }: Verdict): void {
     this.total += amount;
-    if (receipt) this.charges.push({ receipt, degraded });
+    if (receipt) this.latest = { receipt, degraded, earlier: this.latest };
   }
 
   /** The claim that charges more, where the first charge went if that was not the store. */
@@ -50,12 +53,12 @@ export class Holding {
 
   /** Adds to `refunds` the claims that give back `amount`, from the newest charge first. */
   takeOff(amount: number, refunds: RuleClaim[]): void {
-    for (let left = amount; left > 0 && this.charges.length > 0;) {
-      const charge = this.charges[this.charges.length - 1];
+    for (let left = amount; left > 0 && this.latest;) {
+      const charge: Charge = this.latest;
       const { receipt } = charge;
       const cost = Math.min(left, receipt.amount);
       refunds.push(this.refundOf(charge, cost));
-      if (cost === receipt.amount) this.charges.pop();
+      if (cost === receipt.amount) this.latest = charge.earlier;
       else charge.receipt = { ...receipt, amount: receipt.amount - cost };
       this.total -= cost;
       left -= cost;

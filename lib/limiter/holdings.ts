@@ -72,13 +72,13 @@ export class Holdings {
     return this.engine.run('refund', refunds);
   }
 
-  /** What a cost comes to on each limit that takes one. It throws if the cost is bad. */
+  /** What a cost comes to on each limit. It throws if the cost is bad. */
   sharesOf(cost: unknown, subject: string): Share[] {
     const { all } = this;
-    const shares: Share[] = [];
-    for (const holding of all) {
-      const { rule } = holding;
-      if (rule.takesCost) shares.push({ holding, amount: amountOf(cost, rule, all, subject) });
+    const shares = new Array<Share>(all.length);
+    for (let index = 0; index < all.length; index++) {
+      const holding = all[index];
+      shares[index] = { holding, amount: amountOf(cost, holding.rule, all, subject) };
     }
     return shares;
   }
@@ -88,7 +88,7 @@ export class Holdings {
     const refunds: RuleClaim[] = [];
     const overruns: Share[] = [];
     for (const { holding, amount } of shares) {
-      if (!holding.isInForce) continue;
+      if (!holding.takesCost) continue;
       if (amount > holding.total) overruns.push({ holding, amount: amount - holding.total });
       else if (mayRefund) holding.takeOff(holding.total - amount, refunds);
     }
@@ -98,7 +98,7 @@ export class Holdings {
 
   /** Charges more on all the limits, or on none. */
   extend(shares: Share[]): MaybePromise<Ruling> {
-    const extended = shares.filter(({ holding }) => holding.isInForce);
+    const extended = shares.filter(({ holding }) => holding.takesCost);
     if (extended.length === 0) return NO_LIMITS;
     const claims = extended.map(({ holding, amount }) => holding.more(amount, false));
     return andThen(this.engine.run('charge', claims), (verdicts) => {
