@@ -58,9 +58,9 @@ function chosenGroups(): Group[] {
 
 async function runGroup(group: Group, servers: Servers) {
   const { profile } = flags;
-  console.log(
-    `\n### ${group.title}\n\n${group.note} Rounds: ${group.rounds}${group.turns ? `, of ${group.turns} turns each` : ''}.\n`,
-  );
+  const turns = group.turns ? `, of ${group.turns} turns each` : '';
+  const starts = group.starts ? `, in each of ${group.starts} sets of processes` : '';
+  console.log(`\n### ${group.title}\n\n${group.note} Rounds: ${group.rounds}${turns}${starts}.\n`);
   if (profile === undefined) console.log(tableHead);
   const began = performance.now();
   const gaps = new Set<string>();

@@ -16,8 +16,22 @@ export function heatsOf(rows: Row[]): Row[][] {
   return heats;
 }
 
-/** Starts a process for each contender, and lets them take turns, one at a time. */
 export async function runHeat(
+  contenders: Contender[],
+  group: Group,
+  isProfiled: boolean,
+): Promise<Results> {
+  const results: Results = new Map();
+  for (let left = isProfiled ? 1 : (group.starts ?? 1); left > 0; left--) {
+    for (const [id, samples] of await runRounds(contenders, group, isProfiled)) {
+      results.set(id, [...(results.get(id) ?? []), ...samples]);
+    }
+  }
+  return results;
+}
+
+/** Starts a process for each contender, and lets them take turns, one at a time. */
+async function runRounds(
   contenders: Contender[],
   { warmUps, rounds, turns: turnsPerRound = 1 }: Group,
   isProfiled: boolean,

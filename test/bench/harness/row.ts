@@ -61,6 +61,11 @@ export interface Group {
   rounds: number;
   /** A round is the mean of this many short turns, which evens out a machine whose speed drifts. */
   turns?: number;
+  /**
+   * How often the rounds are run, each time in new processes. The same code can come out a tenth
+   * faster in one process than in the next, by what V8 happens to inline.
+   */
+  starts?: number;
   rows: Row[];
 }
 

@@ -9,9 +9,10 @@ const http: Group = {
     'trusted proxy on 16 connections, and both limiters send their default headers. `floor` is a ' +
     'guard that only counts in a `Map` and sends our two headers. `bare` is the baseline itself.' +
     ' `noise` is what a second bare app seems to add, which would ideally be 0.',
-  warmUps: 5,
-  rounds: 15,
+  warmUps: 4,
+  rounds: 6,
   turns: 14,
+  starts: 3,
   rows: [FASTIFY, { ...FASTIFY, variant: 'express', requests: 250 }].flatMap((app): Row[] => {
     const name = `http/${app.variant}`;
     const bare = bareApp(app);

@@ -10,6 +10,12 @@ const INPUTS: Record<string, Calling> = {
   'api-key': { keys: 1000, kind: 'api-key' },
 };
 
+const STORE_WORK: Record<string, Partial<Calling>> = {
+  'four-limits': { work: 'four-limits' },
+  'reserve-settle': { work: 'reserve-settle' },
+  expiring: { windowMs: 2000 },
+};
+
 const allowRow = (name: string, traffic: Calling): Row => ({
   name: `wide/allow/${name}`,
   unit: 'rate',
@@ -29,7 +35,7 @@ const calls: Group = {
   note:
     'Calls a second on the sliding window, the default. Keys are 1,000 IPv4 addresses unless named ' +
     'otherwise; a user id is a UUID, and an API key has 136 characters. In `expiring` the window ' +
-    'is 20 ms. For four limits the peer uses its union, for `reserve-settle` a `consume` and a ' +
+    'is 20 ms, and on a shared store 2 s. For four limits the peer uses its union, for `reserve-settle` a `consume` and a ' +
     '`reward`, and for `max-wait`, where no call has to wait, its queue. In `queue`, 64 callers ' +
     'wait their turns for one concurrency slot. Redis and PostgreSQL have 64 callers.',
   warmUps: 3,
@@ -45,11 +51,11 @@ const calls: Group = {
     ).map((work) => serviceRow(work, { keys: 1000, work })),
     { ...serviceRow('queue', { keys: 1, callers: 64, work: 'queue' }), peers: [] },
     ...(['redis', 'postgres'] as const).flatMap((store) =>
-      (['four-limits', 'reserve-settle'] as const).map((work): Row => {
-        const traffic = { keys: 1000, callers: 64, store, work };
+      Object.entries(STORE_WORK).map(([name, work]): Row => {
+        const traffic = { keys: 1000, callers: 64, store, ...work };
         const clients = store === 'redis' ? (['ioredis-pipelined', 'node-redis'] as const) : [10];
         return {
-          name: `wide/${store}/${work}`,
+          name: `wide/${store}/${name}`,
           unit: 'rate',
           ours: called('service', traffic),
           peers: clients.map((client) => called('flexible', { ...traffic, client })),
