@@ -23,7 +23,7 @@ export class TallyTable {
   /** In memory the clock never steps back, so no key's time has to run ahead of it. */
   readonly skewMs = 0;
   /** When the sweeper is next due here. */
-  sweepAt = 0;
+  sweepAt = -Infinity;
 
   private readonly first: Shard;
   private overflow: Shard[] = [];
