@@ -1,6 +1,7 @@
 import type { RuleClaim } from '../policy/rule-claim.js';
 import type { Verdict } from '../stores/store.js';
 import type { Ruling } from './decision.js';
+import { type LimitSums, MetricSums, OUTCOMES } from './metric-sums.js';
 
 type Attributes = Record<string, string | boolean>;
 
@@ -42,7 +43,10 @@ export class Metrics {
   private readonly latency: Histogram;
   private readonly storeStatus: ObservableUpDownCounter;
   private readonly storeAttributes: Attributes;
+  private readonly sums = new MetricSums((sums) => this.report(sums));
   private nodesDown = 0;
+  /** From then on no collection asks for the sums, and the process may end before their timer. */
+  private isClosed = false;
 
   constructor(meter: MetricsMeter, storeKind: string) {
     this.storeAttributes = { 'rate_limit.store.type': storeKind };
@@ -71,24 +75,21 @@ export class Metrics {
   }
 
   decided({ claims, verdicts }: Ruling): void {
-    claims.forEach((claim, index) => {
+    for (let index = 0; index < claims.length; index++) {
       const { retryAfterMs, degraded } = verdicts[index];
-      const refusal = claim.dryRun ? 'would_refuse' : 'refused';
-      this.decisions.add(1, {
-        ...attributesOf(claim),
-        'rate_limit.outcome': retryAfterMs === 0 ? 'allowed' : refusal,
-        'rate_limit.degraded': degraded,
-      });
-    });
+      const sums = this.sums.of(claims[index]);
+      const refusal = claims[index].dryRun ? 'would_refuse' : 'refused';
+      (degraded ? sums.degraded : sums.decided)[retryAfterMs === 0 ? 'allowed' : refusal]++;
+    }
+    if (this.isClosed) this.sums.flush();
   }
 
   moved(way: 'charged' | 'refunded', claims: readonly RuleClaim[], verdicts: Verdict[]): void {
-    const counter = way === 'charged' ? this.charged : this.refunded;
-    claims.forEach((claim, index) => {
-      const { amount } = verdicts[index];
-      if (amount === 0 || claim.budget.holdsSlots) return;
-      counter.add(amount, { ...attributesOf(claim), 'rate_limit.limit.unit': claim.rule.unit });
-    });
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
+      if (!claim.budget.holdsSlots) this.sums.of(claim)[way] += verdicts[index].amount;
+    }
+    if (this.isClosed) this.sums.flush();
   }
 
   storeAnswered(seconds: number): void {
@@ -100,18 +101,36 @@ export class Metrics {
   }
 
   close(): void {
+    this.isClosed = true;
+    this.sums.flush();
     this.storeStatus.removeCallback(this.observeStore);
   }
 
+  private report({ rule, decided, degraded, charged, refunded }: LimitSums): void {
+    const add = (counter: Counter, sum: number, attributes: Attributes): void => {
+      if (sum === 0) return;
+      counter.add(sum, {
+        'rate_limit.policy.name': rule.scope.label,
+        'rate_limit.limit.name': rule.name,
+        ...attributes,
+      });
+    };
+    for (const outcome of OUTCOMES) {
+      const attributes = { 'rate_limit.outcome': outcome };
+      add(this.decisions, decided[outcome], { ...attributes, 'rate_limit.degraded': false });
+      add(this.decisions, degraded[outcome], { ...attributes, 'rate_limit.degraded': true });
+    }
+    add(this.charged, charged, { 'rate_limit.limit.unit': rule.unit });
+    add(this.refunded, refunded, { 'rate_limit.limit.unit': rule.unit });
+  }
+
+  /** The SDK calls this before it reads any counter, so each collection is up to date. */
   private readonly observeStore: Observer = (result) => {
+    this.sums.flush();
     const current = this.nodesDown === 0 ? 'up' : 'down';
     for (const state of ['up', 'down']) {
       const attributes = { ...this.storeAttributes, 'rate_limit.store.state': state };
       result.observe(state === current ? 1 : 0, attributes);
     }
   };
-}
-
-function attributesOf({ rule }: RuleClaim): Attributes {
-  return { 'rate_limit.policy.name': rule.scope.label, 'rate_limit.limit.name': rule.name };
 }

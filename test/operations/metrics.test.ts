@@ -1,7 +1,7 @@
 import { Controller, Get } from '@nestjs/common';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { RateLimit, TokenCost } from 'nestjs-token-limiter';
-import { expect, it, onTestFinished } from 'vitest';
+import { expect, it, onTestFinished, vi } from 'vitest';
 import { startApp, startService, statuses } from '../support/app.js';
 import { PATIENTLY } from '../transports/support/gate.js';
 import { connectedRedis, hasRedis } from '../transports/support/redis.js';
@@ -129,4 +129,55 @@ it.skipIf(!hasRedis)("records a shared store's latency and state", async () => {
   expect(await read('decisions', 'degraded')).toEqual({ false: 1, true: 1 });
   await redis.recover();
   await expect.poll(state, PATIENTLY).toEqual({ 'redis up': 1, 'redis down': 0 });
+});
+
+/** A meter that is never collected, as one that pushes each `add` on. */
+function pushingMeter(add: (value: number) => void) {
+  const meter = {
+    createCounter: (name: string) => ({ add: name === 'rate_limit.decisions' ? add : () => {} }),
+    createHistogram: () => ({ record() {} }),
+    createObservableUpDownCounter: () => ({ addCallback() {}, removeCallback() {} }),
+  };
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  onTestFinished(() => void vi.useRealTimers());
+  return meter;
+}
+
+const policies = { api: perMinute('all', 100, { key: 'user' }) };
+
+it('hands over its sums within a second, at shutdown, and at once after that', async () => {
+  const added: number[] = [];
+  const meter = pushingMeter((value) => added.push(value));
+  const { limiter, module } = await startService({ meter, policies });
+  for (let call = 0; call < 3; call++) await limiter.consume('api', 'ann');
+  vi.advanceTimersByTime(1000);
+  expect(added).toEqual([3]);
+  for (let call = 0; call < 2; call++) await limiter.consume('api', 'ann');
+  await module.close();
+  expect(added).toEqual([3, 2]);
+  await limiter.consume('api', 'ann');
+  expect(added).toEqual([3, 2, 1]);
+});
+
+it('logs a meter that throws, and carries on', async () => {
+  const meter = pushingMeter(() => {
+    throw new Error('no exporter');
+  });
+  const { limiter, logs } = await startService({ meter, policies });
+  await limiter.consume('api', 'ann');
+  vi.advanceTimersByTime(1000);
+  expect(logs.error).toEqual([expect.stringContaining('no exporter')]);
+  expect(await limiter.consume('api', 'ann')).toMatchObject({ remaining: 98 });
+});
+
+it('loses nothing over many policies, nor between collections', async () => {
+  const { meter, read } = telemetry();
+  const { factory } = await startService({ meter });
+  const names = Array.from({ length: 600 }, (_, index) => `tenant-${index}`);
+  for (const total of [1, 2]) {
+    for (const name of names) await factory.create(name, policies.api).consume('ann');
+    const expected = Object.fromEntries(names.map((name) => [name, total]));
+    expect(await read('decisions', 'policy.name')).toEqual(expected);
+    expect(await read('charged_tokens', 'policy.name')).toEqual(expected);
+  }
 });
