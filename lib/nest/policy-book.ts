@@ -1,7 +1,9 @@
 import { invalid, show } from '../core/bounds.js';
 import { isRecord } from '../core/loose-input.js';
+import { remembering } from '../core/remembering.js';
 import { CompiledPolicy } from '../policy/compiled-policy.js';
 import { readName, type Scope } from '../policy/rule.js';
+import { RuleCompiler } from '../policy/rule-compiler.js';
 
 /** A handler, as far as its inline limits need to know it. */
 export interface HandlerName {
@@ -16,6 +18,17 @@ export class PolicyBook {
   readonly named = new Map<string, CompiledPolicy>();
   readonly always: CompiledPolicy | undefined;
   private readonly default: unknown;
+  private readonly compilerNamed = remembering(
+    (label) =>
+      new RuleCompiler({
+        id: `policy ${label}`,
+        place: `The policy ${show(label)}`,
+        label,
+        namePrefix: label,
+        defaultUnit: 'tokens',
+        dryRun: this.dryRun,
+      }),
+  );
 
   constructor(
     options: Record<string, unknown>,
@@ -38,15 +51,7 @@ export class PolicyBook {
 
   /** Policies of one name share their budgets, whether the options or the factory made them. */
   compileNamed(name: unknown, policy: unknown): CompiledPolicy {
-    const label = readName(name, "A policy's name");
-    const scope = { id: `policy ${label}`, place: `The policy ${show(label)}`, label };
-    const { dryRun } = this;
-    return new CompiledPolicy(policy, {
-      ...scope,
-      namePrefix: label,
-      defaultUnit: 'tokens',
-      dryRun,
-    });
+    return new CompiledPolicy(policy, this.compilerNamed(readName(name, "A policy's name")));
   }
 
   /** An argument of `@RateLimit`. */
@@ -75,7 +80,7 @@ export class PolicyBook {
 
   private compile(policy: unknown, scope: Omit<Scope, 'dryRun'>): CompiledPolicy {
     if (typeof policy !== 'string')
-      return new CompiledPolicy(policy, { ...scope, dryRun: this.dryRun });
+      return new CompiledPolicy(policy, new RuleCompiler({ ...scope, dryRun: this.dryRun }));
     const named = this.named.get(policy.trim());
     if (named) return named;
     throw this.unknownName(policy, scope.place);

@@ -1,42 +1,34 @@
 import { invalid, show } from '../core/bounds.js';
 import type { FromRequest } from './request.js';
-import { compileRule, type Rule, type Scope } from './rule.js';
+import type { Rule, Scope } from './rule.js';
+import type { RuleCompiler } from './rule-compiler.js';
 
 const MAX_LIMITS = 16;
 
-/** How many different limits a policy function can give before the oldest is compiled again. */
-const REMEMBERED_LIMITS = 64;
-
-interface Remembered {
-  /** Each field's name and then its value, in the order that they were written. */
-  entries: unknown[];
-  rule: Rule;
-}
-
 /** A policy that has been checked as far as it can be without a request. */
 export class CompiledPolicy {
+  readonly scope: Scope;
   /** Empty for a policy function. */
   readonly rules: readonly Rule[];
   readonly choose: FromRequest<unknown> | undefined;
 
-  private readonly remembered: Remembered[] = [];
-
   constructor(
     policy: unknown,
-    readonly scope: Scope,
+    private readonly compiler: RuleCompiler,
   ) {
+    this.scope = compiler.scope;
     this.choose = typeof policy === 'function' ? (policy as FromRequest<unknown>) : undefined;
-    this.rules = this.choose
-      ? []
-      : Array.from(this.listOf(policy), (limit) => compileRule(limit, scope));
-    checkNames(this.rules, scope.place);
+    this.rules = this.choose ? [] : this.rulesFor(policy);
+    checkNames(this.rules, this.scope.place);
   }
 
-  /** The rules for what the policy function gave. */
+  /** The rules for a limit or a list of them, such as the policy function gave. */
   rulesFor(chosen: unknown): Rule[] {
     const limits = this.listOf(chosen);
     const rules = new Array<Rule>(limits.length);
-    for (let index = 0; index < limits.length; index++) rules[index] = this.recall(limits[index]);
+    for (let index = 0; index < limits.length; index++) {
+      rules[index] = this.compiler.compile(limits[index]);
+    }
     return rules;
   }
 
@@ -52,27 +44,6 @@ export class CompiledPolicy {
       `${place} has ${limits.length} limits. A policy has ${MAX_LIMITS} at most`,
     );
   }
-
-  /** Compares fields and not identity: a function may build a new object, or change an old one. */
-  private recall(limit: unknown): Rule {
-    const fields = limit as Record<string, unknown>;
-    for (const known of this.remembered) if (hasEntries(fields, known.entries)) return known.rule;
-    const rule = compileRule(limit, this.scope);
-    // An instance of a class may keep its fields in getters, where no comparison sees them.
-    if (Object.getPrototypeOf(limit) !== Object.prototype) return rule;
-    if (this.remembered.length === REMEMBERED_LIMITS) this.remembered.shift();
-    this.remembered.push({ entries: Object.entries(fields).flat(), rule });
-    return rule;
-  }
-}
-
-function hasEntries(fields: Record<string, unknown>, entries: unknown[]): boolean {
-  let at = 0;
-  for (const field in fields) {
-    if (field !== entries[at] || fields[field] !== entries[at + 1]) return false;
-    at += 2;
-  }
-  return at === entries.length;
 }
 
 /** Names tell the limits on one request apart, in headers too, where case does not count. */

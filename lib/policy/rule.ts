@@ -78,11 +78,7 @@ export function compileRule(limit: unknown, scope: Scope): Rule {
   const fields = readFields(limit, known, `${scope.place}: a limit`, ADVICE);
   const optional = optionalReader(fields, scope.place);
 
-  const amountField = holdsSlots ? 'concurrency' : 'limit';
-  const amount =
-    typeof fields.limit === 'function'
-      ? (fields.limit as FromRequest<unknown>)
-      : readWhole(fields[amountField], 0, MAX_LIMIT, `${scope.place}: ${amountField}`);
+  const amount = readAmount(fields, holdsSlots, scope);
   const windowMs = holdsSlots
     ? optional('maxHold', 3_600_000, readDuration)
     : readDuration(fields.window, `${scope.place}: window`);
@@ -121,6 +117,16 @@ export function compileRule(limit: unknown, scope: Scope): Rule {
     skip: optional('skip', undefined, readFunction),
     dryRun: optional('dryRun', false, readFlag) || scope.dryRun,
   };
+}
+
+export function readAmount(
+  { limit, concurrency }: Record<string, unknown>,
+  holdsSlots: boolean,
+  { place }: Scope,
+): Rule['amount'] {
+  if (holdsSlots) return readWhole(concurrency, 0, MAX_LIMIT, `${place}: concurrency`);
+  if (typeof limit === 'function') return limit as FromRequest<unknown>;
+  return readWhole(limit, 0, MAX_LIMIT, `${place}: limit`);
 }
 
 export function readFunction<T = FromRequest<unknown>>(value: unknown, subject: string): T {

@@ -1,4 +1,5 @@
 import type { Rule } from '../../policy/rule.js';
+import type { Budget } from '../../stores/store.js';
 import { type HeaderWriter, resetMsOf, toSeconds } from './header-style.js';
 
 interface RuleText {
@@ -10,7 +11,8 @@ interface RuleText {
   last?: { limit: number; hasCost: boolean; member: string };
 }
 
-const texts = new WeakMap<Rule, RuleText>();
+/** By budget, which lasts where a policy function makes a new rule for each request. */
+const texts = new WeakMap<Budget, RuleText>();
 
 /** A structured field's string is printable ASCII, so anything else is percent-encoded. */
 function quote(text: string): string {
@@ -19,7 +21,7 @@ function quote(text: string): string {
 }
 
 function textOf(rule: Rule): RuleText {
-  let text = texts.get(rule);
+  let text = texts.get(rule.budget);
   if (text) return text;
   const { holdsSlots, windowMs } = rule.budget;
   text = {
@@ -28,7 +30,7 @@ function textOf(rule: Rule): RuleText {
     // The draft registers no unit for tokens, and asks for a vendor's prefix on other parameters.
     unit: rule.takesCost ? `;ntl-unit=${quote(rule.unit)}` : '',
   };
-  texts.set(rule, text);
+  texts.set(rule.budget, text);
   return text;
 }
 
