@@ -20,6 +20,15 @@ export function adopt<T>(value: T | PromiseLike<T>): MaybePromise<T> {
   return isThenable ? Promise.resolve(value) : (value as T);
 }
 
+/**
+ * Rejects the promise that is resolved with it, once its handlers are attached. Throwing, or
+ * rejecting before then, costs Node more than a whole decision.
+ */
+export function rejection(reason: unknown): PromiseLike<never> {
+  const then = (_resolve: unknown, reject: (reason: unknown) => void): void => reject(reason);
+  return { then } as PromiseLike<never>;
+}
+
 /** Runs `task`, and hands whatever it throws or rejects with to `recover`. */
 export function attempt<T>(
   task: () => MaybePromise<T>,

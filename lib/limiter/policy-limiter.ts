@@ -1,5 +1,5 @@
 import { readDuration } from '../core/loose-input.js';
-import { andThen } from '../core/maybe-promise.js';
+import { andThen, rejection } from '../core/maybe-promise.js';
 import type { Duration } from '../policy/limit.js';
 import type { Caller, ConsumeOptions, PeekOptions, SelectOptions } from './call-options.js';
 import { type Decision, decisionOf, type Ruling } from './decision.js';
@@ -8,6 +8,8 @@ import { LoneLimit } from './lone-limit.js';
 import type { PolicyDesk } from './policy-desk.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { Reservation } from './reservation.js';
+
+type OrRefusal<T> = T | PromiseLike<never>;
 
 /**
  * One policy, for use in code. `LimiterFactory.create` makes one. A bad argument rejects, and
@@ -38,7 +40,10 @@ export class PolicyLimiter {
    */
   async consume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
     if (this.#lone?.serves(caller, options)) return admitted(this.#lone.consume(caller, options));
-    return andThen(this.#desk.decide('consume', caller, options), admissionOf);
+    return andThen<Ruling, OrRefusal<Decision>>(
+      this.#desk.decide('consume', caller, options),
+      admissionOf,
+    );
   }
 
   /**
@@ -47,12 +52,15 @@ export class PolicyLimiter {
    * @throws RateLimitException If it is refused.
    */
   async reserve(caller?: Caller, options?: ConsumeOptions): Promise<Reservation> {
-    return andThen(this.#desk.decide('reserve', caller, options), this.#reservationOf);
+    return andThen<Ruling, OrRefusal<Reservation>>(
+      this.#desk.decide('reserve', caller, options),
+      this.#reservationOf,
+    );
   }
 
   /** Tells whether the cost would fit, and what is left before it. It charges nothing. */
   async peek(caller?: Caller, options?: PeekOptions): Promise<Decision> {
-    return decisionOf(await this.#desk.decide('peek', caller, options));
+    return andThen(this.#desk.decide('peek', caller, options), decisionOf);
   }
 
   /** Forgets what a caller has used, and lifts a block. It leaves `'global'` limits alone. */
@@ -74,19 +82,23 @@ export class PolicyLimiter {
     );
   }
 
-  readonly #reservationOf = (ruling: Ruling): Reservation => {
-    const decision = admissionOf(ruling);
+  readonly #reservationOf = (ruling: Ruling): OrRefusal<Reservation> => {
+    const decision = decisionOf(ruling);
+    if (!decision.allowed) return refusal(decision);
     const holdings = new Holdings(this.#desk.context.engine);
     holdings.add(ruling);
     return new Reservation(holdings, decision, true);
   };
 }
 
-function admissionOf(ruling: Ruling): Decision {
+function admissionOf(ruling: Ruling): OrRefusal<Decision> {
   return admitted(decisionOf(ruling));
 }
 
-function admitted(decision: Decision): Decision {
-  if (!decision.allowed) throw new RateLimitException(decision);
-  return decision;
+function admitted(decision: Decision): OrRefusal<Decision> {
+  return decision.allowed ? decision : refusal(decision);
+}
+
+function refusal(decision: Decision): PromiseLike<never> {
+  return rejection(new RateLimitException(decision));
 }

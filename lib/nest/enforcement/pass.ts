@@ -1,9 +1,7 @@
-import type { MaybePromise } from '../../core/maybe-promise.js';
+import { type MaybePromise, rejection } from '../../core/maybe-promise.js';
 import { toGraphqlError } from '../../transports/graphql.js';
 import { isOwnException } from './rate-limit.filter.js';
 import type { Visit } from './visit.js';
-
-const NEXT_TICK = Promise.resolve();
 
 /** Runs a stage of a visit as a guard. A plain boolean saves Nest an `await`. */
 export function pass(visit: Visit, stage: 'beforeGuards' | 'afterGuards'): MaybePromise<boolean> {
@@ -23,8 +21,7 @@ function passLater(visit: Visit, stage: Promise<unknown>): Promise<boolean> {
   );
 }
 
-/** Rejects once Nest is waiting. A promise that is rejected before then costs Node far more. */
 function fail({ plan }: Visit, error: unknown): Promise<never> {
   const reason = !plan.isFiltered && isOwnException(error) ? toGraphqlError(error) : error;
-  return new Promise((_resolve, reject) => void NEXT_TICK.then(() => reject(reason)));
+  return Promise.resolve(rejection(reason));
 }
