@@ -13,7 +13,8 @@ export interface Serving {
     | 'four-limits'
     | 'function-policy'
     | 'late-limit'
-    | 'reserve-settle';
+    | 'reserve-settle'
+    | 'meter';
   /** How many make a turn. */
   requests: number;
 }

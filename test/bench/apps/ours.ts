@@ -1,8 +1,9 @@
 import { RateLimit, RateLimitModule, TokenCost, type WindowLimit } from 'nestjs-token-limiter';
+import { realMeter } from '../meter.js';
 import { budgetOf, type Guarding, isKeyedByPayload, type Serving, windowsOf } from './app.js';
 import { guarding as bare } from './none.js';
 
-export function guarding(setup: Serving): Guarding {
+export async function guarding(setup: Serving): Promise<Guarding> {
   const { scenario } = setup;
   const { limit, windowMs } = budgetOf(setup);
   const isSettled = scenario === 'reserve-settle';
@@ -20,5 +21,6 @@ export function guarding(setup: Serving): Guarding {
       : RateLimit(...limits),
   ];
   if (isSettled) decorators.push(TokenCost({ estimate: 1001, actual: () => 1000 }));
-  return { imports: [RateLimitModule.forRoot()], decorators };
+  const meter = scenario === 'meter' ? await realMeter() : undefined;
+  return { imports: [RateLimitModule.forRoot({ meter })], decorators };
 }

@@ -1,5 +1,6 @@
 import type { ConsumeOptions, Policy, WindowLimit } from 'nestjs-token-limiter';
-import { isAdmitted, startService } from './start-service.js';
+import { realMeter } from '../meter.js';
+import { isAdmitted, startModule } from './start-service.js';
 import type { Budget, LimiterSetup, Subject } from './subject.js';
 
 function policyOf({ algorithm, work }: LimiterSetup, { limit, windowMs }: Budget): Policy {
@@ -17,9 +18,12 @@ function policyOf({ algorithm, work }: LimiterSetup, { limit, windowMs }: Budget
 }
 
 export async function open(setup: LimiterSetup, budget: Budget): Promise<Subject> {
-  const service = await startService(setup.store ?? 'memory', {
-    policies: { api: policyOf(setup, budget) },
+  const policy = policyOf(setup, budget);
+  const { service, factory } = await startModule(setup.store ?? 'memory', {
+    policies: { api: policy },
+    meter: setup.work === 'meter' ? await realMeter() : undefined,
   });
+  if (setup.work === 'subscriber') service.events$.subscribe();
   const reserveAndSettle = (options: ConsumeOptions) => async (key: string) => {
     const reservation = await service.reserve('api', key, options);
     await reservation.settle(4);
@@ -32,6 +36,10 @@ export async function open(setup: LimiterSetup, budget: Budget): Promise<Subject
     'function-policy': (id: string) => service.tryConsume('api', { user: { id, plan: 'free' } }),
     'reserve-settle': reserveAndSettle({ cost: 10 }),
     'max-wait': (key: string) => service.tryConsume('api', key, { maxWait: '10s' }),
+    consume: (key: string) => service.consume('api', key),
+    factory: (key: string) => factory.create('tenant', policy).tryConsume(key),
+    subscriber: tryConsume,
+    meter: tryConsume,
     queue: reserveAndSettle({ maxWait: '10s' }),
   };
   return { call: setup.work ? calls[setup.work] : tryConsume, isAdmitted };

@@ -2,8 +2,10 @@ import 'reflect-metadata';
 import { NestFactory } from '@nestjs/core';
 import {
   type Decision,
+  LimiterFactory,
   LimiterService,
   PostgresStore,
+  RateLimitException,
   RateLimitModule,
   type RateLimitOptions,
   RedisStore,
@@ -18,14 +20,15 @@ const STORES = {
 };
 
 /** The module as an app gets it, on a client with default settings. */
-export async function startService(storeName: StoreName, options: RateLimitOptions) {
+export async function startModule(storeName: StoreName, options: RateLimitOptions) {
   const module = RateLimitModule.forRoot({ ...options, store: await STORES[storeName]() });
   const app = await NestFactory.createApplicationContext(module, { logger: ['error', 'warn'] });
-  return app.get(LimiterService);
+  return { service: app.get(LimiterService), factory: app.get(LimiterFactory) };
 }
 
 /** Throws on anything but a decision that the store made and counted. */
 export function isAdmitted(decision: Decision): boolean {
+  if (decision instanceof RateLimitException) return isAdmitted(decision.decision);
   if (decision instanceof Error) throw decision;
   if (decision.degraded) throw new Error('A decision was made without the store');
   return decision.allowed && decision.remaining < decision.limit;

@@ -10,7 +10,16 @@ export interface LimiterSetup {
   /** A Redis client's name, or the size of a PostgreSQL pool. */
   client?: 'ioredis' | 'ioredis-pipelined' | 'node-redis' | number;
   work?:
-    'four-limits' | 'record-cost' | 'function-policy' | 'reserve-settle' | 'max-wait' | 'queue';
+    | 'four-limits'
+    | 'record-cost'
+    | 'function-policy'
+    | 'reserve-settle'
+    | 'max-wait'
+    | 'queue'
+    | 'consume'
+    | 'factory'
+    | 'subscriber'
+    | 'meter';
   /** Whether refusals that are rejections are taken by `catch` on the promise, not by `await`. */
   catches?: boolean;
 }

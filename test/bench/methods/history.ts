@@ -1,7 +1,7 @@
 import { equal, ok } from 'node:assert/strict';
 import type { Reservation } from 'nestjs-token-limiter';
 import type { Round } from '../harness/row.js';
-import { isAdmitted, startService } from '../limiters/start-service.js';
+import { isAdmitted, startModule } from '../limiters/start-service.js';
 import type { StoreName } from '../limiters/subject.js';
 
 const ROUND_MS = 100;
@@ -27,7 +27,7 @@ export async function start({
   const open = Math.floor(pairs / 2);
   const steadyRemaining = (pairs - open) * (COST - SETTLED_COST);
   let now = 0;
-  const service = await startService(store, {
+  const { service } = await startModule(store, {
     clock: () => now,
     policies: { api: { limit, window: `${WINDOW_MS}ms`, key: 'user' } },
   });

@@ -32,8 +32,9 @@ export const bareApp = (app: App, scenario: Serving['scenario'] = 'admitted') =>
 
 /** The time that each limiter adds to the bare app. */
 export function addedTime(name: string, app: App, scenario: Serving['scenario']): Row {
-  // The throttler cannot settle, so it only counts the request.
-  const peerScenario = scenario === 'reserve-settle' ? 'admitted' : scenario;
+  // The throttler can neither settle nor feed a meter, so it only counts the request.
+  const peerScenario =
+    scenario === 'reserve-settle' || scenario === 'meter' ? 'admitted' : scenario;
   return {
     name,
     unit: 'time',

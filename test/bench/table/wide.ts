@@ -10,6 +10,17 @@ const INPUTS: Record<string, Calling> = {
   'api-key': { keys: 1000, kind: 'api-key' },
 };
 
+const SERVICE_WORK = [
+  'four-limits',
+  'record-cost',
+  'function-policy',
+  'reserve-settle',
+  'max-wait',
+  'subscriber',
+  'meter',
+  'factory',
+] as const;
+
 const STORE_WORK: Record<string, Partial<Calling>> = {
   'four-limits': { work: 'four-limits' },
   'reserve-settle': { work: 'reserve-settle' },
@@ -46,9 +57,8 @@ const calls: Group = {
     allowRow('expiring', { keys: 1000, windowMs: 20 }),
     allowRow('refusing', { keys: 1000, refusing: true }),
     ...Object.entries(INPUTS).map(([name, traffic]) => serviceRow(name, traffic)),
-    ...(
-      ['four-limits', 'record-cost', 'function-policy', 'reserve-settle', 'max-wait'] as const
-    ).map((work) => serviceRow(work, { keys: 1000, work })),
+    ...SERVICE_WORK.map((work) => serviceRow(work, { keys: 1000, work })),
+    serviceRow('consume-refusing', { keys: 1000, work: 'consume', refusing: true, catches: true }),
     { ...serviceRow('queue', { keys: 1, callers: 64, work: 'queue' }), peers: [] },
     ...(['redis', 'postgres'] as const).flatMap((store) =>
       Object.entries(STORE_WORK).map(([name, work]): Row => {
@@ -74,9 +84,9 @@ const routes: Group = {
   warmUps: 4,
   rounds: 9,
   turns: 12,
-  rows: (['ipv6', 'four-limits', 'function-policy', 'reserve-settle', 'late-limit'] as const).map(
-    (scenario) => addedTime(`wide/route/${scenario}`, FASTIFY, scenario),
-  ),
+  rows: (
+    ['ipv6', 'four-limits', 'function-policy', 'reserve-settle', 'late-limit', 'meter'] as const
+  ).map((scenario) => addedTime(`wide/route/${scenario}`, FASTIFY, scenario)),
 };
 
 export const wide = [calls, routes];
