@@ -5,13 +5,14 @@ export type Clock = () => number;
 
 /**
  * `hrtime` is cheaper than `performance.now()`, and is looked up on each call so that fake timers can
- * replace it. V8 keeps `process` as a hash table, and makes that lookup free only for a prototype.
+ * replace it. V8 keeps `process` as a hash table. Making it a prototype has V8 cache that lookup.
  */
 const timer = Object.create(process) as Pick<NodeJS.Process, 'hrtime'>;
 
+// Not from `performance.timeOrigin`, which some fake timers spoil.
+const startTime = Date.now();
 const [startSeconds, startNanoseconds] = timer.hrtime();
-const origin =
-  performance.timeOrigin + performance.now() - (startSeconds * 1000 + startNanoseconds / 1e6);
+const origin = startTime - (startSeconds * 1000 + startNanoseconds / 1e6);
 
 /** Unix time that only runs forward, so a step of the system clock neither grants nor locks. */
 export const steadyClock: Clock = () => {

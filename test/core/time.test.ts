@@ -1,11 +1,24 @@
 import { createLimiter } from 'nestjs-token-limiter/core';
-import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
+import { afterEach, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { ALGORITHMS } from '../support/model.js';
 
 const HOUR = 3_600_000;
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
+
+it('keeps time when it is loaded under fake timers that have no time origin, as in Jest 29', async () => {
+  vi.stubGlobal('performance', { now: () => 0, timeOrigin: () => {} });
+  onTestFinished(() => void vi.unstubAllGlobals());
+  vi.setSystemTime(HOUR - 250);
+  vi.resetModules();
+  const loaded = await import('nestjs-token-limiter/core');
+  const limiter = loaded.createLimiter('fixed-window', 1, HOUR);
+  expect(limiter.allow('key')).toBe(true);
+  expect(limiter.tryConsume('key')).toMatchObject({ allowed: false, retryAfterMs: 250 });
+  vi.advanceTimersByTime(250);
+  expect(limiter.allow('key')).toBe(true);
+});
 
 describe.each(ALGORITHMS)('%s', (algorithm) => {
   it.each([HOUR, -HOUR])('is not moved by a system clock that steps %i ms', (step) => {
