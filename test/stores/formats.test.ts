@@ -92,7 +92,7 @@ const POSTGRES = {
     );
   },
   raiseFormat: (pool: any) =>
-    pool.query(`UPDATE rate_limits SET data = '[2' || substr(data, 3) WHERE page = 0`),
+    pool.query(`UPDATE rate_limits SET data = '[2,"new"' || substr(data, 3) WHERE page = 0`),
 };
 
 describeServers(
@@ -132,6 +132,12 @@ describeServers(
       ['a quoted item of a page', `page <> 0`, `regexp_replace(data, '\\d+', '"it''s"')`],
       ['too few fields', `page = 0`, `'[1,2,3]'`],
       ['a field too many', `page = 0`, `replace(data, ']', ',0]')`],
+      [
+        'a field too many for a fixed window',
+        `page = 0`,
+        `regexp_replace(data, '^(.(\\d+,){7}\\d+).$', '\\1,0]')`,
+      ],
+      ['a leading zero', `page = 0`, `regexp_replace(data, ',', ',0')`],
       ['a short page', `page <> 0`, `'[1,2]'`],
       ['spaces', `page = 0`, `data::jsonb::text`],
       ['no JSON', `page = 0`, `'it''s'`],

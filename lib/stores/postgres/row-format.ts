@@ -8,7 +8,9 @@ const FORMAT = 1;
 /** The format and the fields that every algorithm has. */
 const COMMON_FIELDS = 8;
 
-const WHOLE_NUMBERS = /^\[-?\d{1,16}(?:,-?\d{1,16})*\]$/;
+const WHOLE = '(?:0|-?[1-9]\\d{0,15})';
+const LEADING_NUMBER = /^\[(\d{1,16})[,\]]/;
+const WHOLE_NUMBERS = new RegExp(`^\\[${WHOLE}(?:,${WHOLE})*\\]$`);
 
 /** A tally as stored format 1: a JSON list of whole numbers, of which the first is the format. */
 export function encodeTally(tally: Tally, skewMs: number): string {
@@ -27,9 +29,10 @@ export function encodeTally(tally: Tally, skewMs: number): string {
 
 /** Fills a new tally from its row, and returns the row's skew. */
 export function decodeTally(data: string, tally: Tally): number {
+  const format = Number(LEADING_NUMBER.exec(data)?.[1] ?? FORMAT);
+  if (format !== FORMAT) throw new Error(`a row has the unknown stored format ${format}`);
   const fields = numbersIn(data);
-  if (fields[0] !== FORMAT) throw new Error(`a row has the unknown stored format ${fields[0]}`);
-  checkRow(fields.length >= COMMON_FIELDS);
+  checkRow(fields[0] === FORMAT && fields.length >= COMMON_FIELDS);
   [, tally.time, tally.used, tally.limit, tally.epoch, tally.pending, tally.blockedUntil] = fields;
   const rest = fields.slice(COMMON_FIELDS);
   if (tally instanceof TokenBucket) {
@@ -42,6 +45,8 @@ export function decodeTally(data: string, tally: Tally): number {
     [tally.log.head, tally.log.length, tally.oldest, tally.newest] = rest;
     checkRow(rest.length === 4 + tailSizeOf(tally.log.length));
     if (tally.log.length > 0) tally.log.tail = fromSteps(rest.slice(4));
+  } else {
+    checkRow(rest.length === 0);
   }
   return fields[7];
 }
