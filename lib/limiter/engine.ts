@@ -13,7 +13,7 @@ import { WaitingRoom } from './waiting/waiting-room.js';
 /** The one way to the store, for the guard and the service alike. */
 export class Engine {
   readonly waitingRoom = new WaitingRoom(this);
-  /** For a charge that needs no report. */
+  /** The store, if it decides at once. Going to it directly feeds no metric and wakes no waiter. */
   readonly immediateStore: ImmediateStore | undefined;
 
   constructor(

@@ -36,7 +36,7 @@ export class Holding {
   }
 
   /** Whether a later cost applies. A dry run that would have refused the request takes none. */
-  get takesCost(): boolean {
+  get takesCorrections(): boolean {
     const { rule, dryRun, cost } = this.claim;
     return rule.takesCost && !this.isVoid && !(dryRun && this.verdict.amount < cost);
   }

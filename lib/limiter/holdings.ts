@@ -88,7 +88,7 @@ export class Holdings {
     const refunds: RuleClaim[] = [];
     const overruns: Share[] = [];
     for (const { holding, amount } of shares) {
-      if (!holding.takesCost) continue;
+      if (!holding.takesCorrections) continue;
       if (amount > holding.total) overruns.push({ holding, amount: amount - holding.total });
       else if (mayRefund) holding.takeOff(holding.total - amount, refunds);
     }
@@ -98,7 +98,7 @@ export class Holdings {
 
   /** Charges more on all the limits, or on none. */
   extend(shares: Share[]): MaybePromise<Ruling> {
-    const extended = shares.filter(({ holding }) => holding.takesCost);
+    const extended = shares.filter(({ holding }) => holding.takesCorrections);
     if (extended.length === 0) return NO_LIMITS;
     const claims = extended.map(({ holding, amount }) => holding.more(amount, false));
     return andThen(this.engine.run('charge', claims), (verdicts) => {

@@ -54,10 +54,11 @@ function patternOf(limit: Fields, rule: Rule): Pattern {
   const fields: string[] = [];
   for (const field in limit) fields.push(field);
   const key = typeof rule.key === 'function' ? 'ip' : rule.key;
+  const amount = typeof rule.amount === 'function' ? 0 : rule.amount;
   return {
     fields,
     values: fields.map((field) => fixedPart(field, limit[field])),
-    rule: { ...rule, amount: 0, key, skip: undefined },
+    rule: { ...rule, amount, key, skip: undefined },
   };
 }
 
@@ -71,10 +72,12 @@ function matches(limit: Fields, { fields, values }: Pattern): boolean {
 }
 
 function fillIn(rule: Rule, limit: Fields): Rule {
+  const { key, skip } = limit;
+  if (limit.limit === rule.amount && typeof key !== 'function' && skip === undefined) return rule;
   return {
     ...rule,
     amount: readAmount(limit, rule.budget.holdsSlots, rule.scope),
-    key: typeof limit.key === 'function' ? (limit.key as Rule['key']) : rule.key,
-    skip: limit.skip as FromRequest<unknown> | undefined,
+    key: typeof key === 'function' ? (key as Rule['key']) : rule.key,
+    skip: skip as FromRequest<unknown> | undefined,
   };
 }

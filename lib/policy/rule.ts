@@ -100,7 +100,7 @@ export function compileRule(limit: unknown, scope: Scope): Rule {
   const name = optional('name', usualName, readName);
   const budgetFor = (keys: string): Budget => {
     const id = JSON.stringify([scope.id, name, algorithm, windowMs, unit, keys]);
-    return { id, algorithm, windowMs, holdsSlots, table: undefined };
+    return { id, algorithm, windowMs, holdsSlots };
   };
 
   return {

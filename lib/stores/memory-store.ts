@@ -52,11 +52,7 @@ export class LocalStore implements ImmediateStore, Accounts {
   }
 
   open({ budget, key }: Claim): Account {
-    const { keyspace } = this;
-    if (!budget.table?.isIn(keyspace)) {
-      budget.table = keyspace.table(budget.id, budget.algorithm, budget.windowMs);
-    }
-    return budget.table.open(key);
+    return this.keyspace.table(budget.id, budget.algorithm, budget.windowMs).open(key);
   }
 
   clear(): void {

@@ -1,7 +1,6 @@
 import type { Algorithm } from '../core/algorithms/algorithm.js';
 import type { Receipt } from '../core/algorithms/tally.js';
 import type { Clock } from '../core/clock.js';
-import type { TallyTable } from '../core/keyspace/tally-table.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 
 /** What one limit counts, for all of its keys. */
@@ -15,8 +14,6 @@ export interface Budget {
    * and freeing it is a refund.
    */
   readonly holdsSlots: boolean;
-  /** Where a store in memory last found it, which saves looking it up. */
-  table?: TallyTable;
 }
 
 /** What a charge does when it fits: only say so, spend the cost, or spend it against a receipt. */

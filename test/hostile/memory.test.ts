@@ -42,6 +42,14 @@ describe('in a 512 MB heap', { timeout: TIME_CAP_MS }, () => {
     expect(await run('heldSlot')).toBeLessThan(2);
   });
 
+  it('keeps nothing of a store that was cleared', async () => {
+    expect(await run('clearedStore')).toBeLessThan(2);
+  });
+
+  it('keeps no function of a limit that the factory was given', async () => {
+    expect(await run('closures')).toBeLessThan(3);
+  });
+
   it('lets 10,000 calls wait for a key, and refuses the rest', async () => {
     const { mb, refused } = await run('waiters');
     expect(refused).toBe(90_000);

@@ -3,7 +3,13 @@ import 'reflect-metadata';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
-import { createLimiter, LimiterService, RateLimitModule } from 'nestjs-token-limiter';
+import {
+  createLimiter,
+  LimiterFactory,
+  LimiterService,
+  MemoryStore,
+  RateLimitModule,
+} from 'nestjs-token-limiter';
 
 async function usedMb() {
   await nextTurn();
@@ -76,6 +82,37 @@ const scenarios = {
         await last.cancel();
         last = next;
       }
+    });
+  },
+
+  async clearedStore() {
+    const store = new MemoryStore();
+    const module = RateLimitModule.forRoot({ store });
+    const app = await NestFactory.createApplicationContext(module, { logger: false });
+    return growthMb(async () => {
+      const limiter = app.get(LimiterFactory).create('api', { limit: 5, window: '1h' });
+      for (let key = 0; key < 200_000; key++) await limiter.consume(`caller-${key}`);
+      store.clear();
+      return limiter;
+    });
+  },
+
+  async closures() {
+    const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot(), {
+      logger: false,
+    });
+    return growthMb(async () => {
+      for (let tenant = 0; tenant < 50; tenant++) {
+        const request = Buffer.alloc(2 ** 20);
+        const limit = {
+          limit: () => request.length,
+          window: '1h',
+          key: () => request[0],
+          skip: () => !request,
+        };
+        await app.get(LimiterFactory).create(`tenant-${tenant}`, limit).consume({});
+      }
+      return app;
     });
   },
 

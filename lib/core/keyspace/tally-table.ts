@@ -22,7 +22,7 @@ export class TallyTable {
   tally: Tally;
   /** In memory the clock never steps back, so no key's time has to run ahead of it. */
   readonly skewMs = 0;
-  /** When the sweeper is next due here. */
+  /** When the sweeper is next due here. Starting at a small integer would cost a recompilation. */
   sweepAt = -Infinity;
 
   private readonly first: Shard;
@@ -43,11 +43,6 @@ export class TallyTable {
   ) {
     this.first = this.shard = this.newShard();
     this.scratch = this.tally = ALGORITHMS[algorithm].create(windowMs);
-  }
-
-  /** An owner lets go of a table that runs empty, and may then make another with its id. */
-  isIn(owner: TableOwner): boolean {
-    return this.size > 0 && this.owner === owner;
   }
 
   open(key: string): this {

@@ -12,6 +12,7 @@ local function log()
   chargeLog = {}
   local PAGES_SWEPT_PER_WRITE = 4
   local BLANK = '${'\\0'.repeat(PAGE_ITEMS * ITEM_BYTES)}'
+  -- The pages that were read, of all keys, by one number made of the id and the key's position.
   local fetched = {}
 
   local function book()
@@ -36,7 +37,9 @@ local function log()
     return value:sub(1, kept) .. more .. pack('<dd', lastTime, lastAmount)
   end
 
+  -- The last page may come with the tally's fields after it, so it is only for reading items.
   local function getPage(level, number)
+    if isTail(level, number) then return hasStoredTail and value or tail() end
     local own, id = books[position], idOf(level, number)
     if own and (own.pages[id] or own.isCleared) then return own.pages[id] or BLANK end
     local place = id * keyCount + position
@@ -77,6 +80,7 @@ local function log()
   end
 
   function chargeLog.reduce(index, taken)
+    -- From here on getPage gives the last page exactly.
     hasStoredTail = false
     if index == length - 1 then
       taken = math.min(taken, lastAmount)
@@ -88,7 +92,7 @@ local function log()
       local item = floor(index / span)
       if level > 0 and (item * span < head or item >= itemsAt(span)) then return taken end
       local slot, number = item % PAGE_ITEMS, floor(item / PAGE_ITEMS)
-      local page = isTail(level, number) and tail() or getPage(level, number)
+      local page = getPage(level, number)
       local itemTime, amount = read('<dd', page, slot * ITEM_BYTES + 1)
       taken = math.min(taken, amount)
       page = withItem(page, slot, itemTime, amount - taken)
@@ -111,9 +115,7 @@ local function log()
         level, span = level + 1, span * PAGE_ITEMS
       else
         local slot, stop = first, math.min(PAGE_ITEMS, first + itemsAt(span) - item)
-        local number = (item - first) / PAGE_ITEMS
-        local page = first < stop
-          and (not isTail(level, number) and getPage(level, number) or hasStoredTail and value or tail())
+        local page = first < stop and getPage(level, (item - first) / PAGE_ITEMS)
         while slot < stop do
           local itemTime, amount = read('<dd', page, slot * ITEM_BYTES + 1)
           if amount > 0 and itemTime > cutoff and passed + amount >= sum then

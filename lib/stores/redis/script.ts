@@ -60,7 +60,8 @@ local refilled, rateSince
 local head, length, oldest, newest, swept, lastTime, lastAmount
 -- What goes before those fields: the first bytes of the value, as many as are kept, then more.
 local value, kept, more
--- Whether the value, as Redis has it, still starts with the whole of the log's last page.
+-- Set only while a log's last page lies whole at the start of the stored value: more is empty, and
+-- the bytes after those kept are lastTime and lastAmount, which come first among its fields.
 local hasStoredTail
 
 -- The quotient and remainder of (a * b + add) / divisor. A large product is built bit by bit.

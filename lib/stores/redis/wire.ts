@@ -3,7 +3,7 @@ import { takeEpochs } from '../../core/algorithms/tally.js';
 import { type Call, storedWindowOf } from '../shared/driver.js';
 import type { Budget, Claim, Operation, Take, Verdict } from '../store.js';
 
-/** Those up to `peek` work out a wait. */
+/** The script relies on the order: `check`, `charge` and `peek` are those that work out a wait. */
 export const STEPS: Record<Operation | 'check' | 'end', number> = {
   end: 0,
   check: 1,

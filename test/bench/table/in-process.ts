@@ -6,8 +6,8 @@ const keys = 1000;
 const allow: Group = {
   title: '`allow`',
   note: 'Calls a second over 1,000 IPv4 addresses, all admitted. Every limiter reads its own clock.',
-  warmUps: 2,
-  rounds: 3,
+  warmUps: 3,
+  rounds: 5,
   turns: 8,
   starts: 5,
   rows: ALGORITHMS.flatMap((algorithm) => {
@@ -30,8 +30,8 @@ const service: Group = {
     'Awaited calls a second in memory, over 1,000 keys. rate-limiter-flexible has no key prefix, ' +
     'and its refusals are taken in the faster of two ways. `floor` is not this package: it is one ' +
     'function that reads the clock, counts in a `Map` and returns a `Decision`.',
-  warmUps: 2,
-  rounds: 3,
+  warmUps: 3,
+  rounds: 5,
   turns: 8,
   starts: 5,
   rows: [
