@@ -5,6 +5,8 @@ import type { Verdict } from '../stores/store.js';
 
 interface Charge {
   receipt: Receipt;
+  /** How much of it has not been given back. */
+  left: number;
   /** Where it was made, which is where it must be corrected. */
   degraded: boolean;
   earlier: Charge | undefined;
@@ -43,7 +45,7 @@ export class Holding {
 
   add({ amount, receipt, degraded }: Verdict): void {
     this.total += amount;
-    if (receipt) this.latest = { receipt, degraded, earlier: this.latest };
+    if (receipt) this.latest = { receipt, left: amount, degraded, earlier: this.latest };
   }
 
   /** The claim that charges more, where the first charge went if that was not the store. */
@@ -55,11 +57,10 @@ export class Holding {
   takeOff(amount: number, refunds: RuleClaim[]): void {
     for (let left = amount; left > 0 && this.latest;) {
       const charge: Charge = this.latest;
-      const { receipt } = charge;
-      const cost = Math.min(left, receipt.amount);
+      const cost = Math.min(left, charge.left);
       refunds.push(this.refundOf(charge, cost));
-      if (cost === receipt.amount) this.latest = charge.earlier;
-      else charge.receipt = { ...receipt, amount: receipt.amount - cost };
+      charge.left -= cost;
+      if (charge.left === 0) this.latest = charge.earlier;
       this.total -= cost;
       left -= cost;
     }
@@ -80,7 +81,8 @@ export class Holding {
     if (pending > 0) this.pendingCharge = undefined;
     const refund = this.correction(cost, charge.degraded);
     refund.pending = pending;
-    refund.receipt = charge.receipt;
+    const { receipt, left } = charge;
+    refund.receipt = left === receipt.amount ? receipt : { ...receipt, amount: left };
     return refund;
   }
 
