@@ -27,7 +27,7 @@ const allow: Group = {
 const service: Group = {
   title: '`LimiterService.tryConsume`',
   note:
-    'Awaited calls a second in memory, over 1,000 keys. rate-limiter-flexible has no key prefix, ' +
+    'Awaited calls a second in memory, over 1,000 keys, with one limit and no meter or subscriber. rate-limiter-flexible has no key prefix, ' +
     'and its refusals are taken in the faster of two ways. `floor` is not this package: it is one ' +
     'function that reads the clock, counts in a `Map` and returns a `Decision`.',
   warmUps: 3,
