@@ -116,6 +116,12 @@ describe('fuzzing', () => {
     },
   );
 
+  it('reads a mapped IPv4 address that is written in full', async () => {
+    const ipOf = await reader(56);
+    expect(await ipOf('0:0:0:0:0:ffff:192.0.2.1')).toBe('192.0.2.1');
+    expect(await ipOf('0000:0000:0000:0000:0000:FFFF:C000:0202')).toBe('192.0.2.2');
+  });
+
   it('makes an address or "unknown" of any text', async () => {
     const ipOf = await reader(56);
     const scraps = fc.constantFrom(

@@ -4,6 +4,9 @@ import { remembering } from '../../core/remembering.js';
 
 const MAPPED = '::ffff:';
 
+/** Four groups, written out. A leading 0 is left out, since that may be a mapped IPv4 address. */
+const FIRST_HALF = /^(?!0)(?:[\da-f]{1,4}:){4}/i;
+
 /** No address is longer, even with a zone, brackets and a port. */
 const LONGEST_ADDRESS = 96;
 
@@ -18,6 +21,9 @@ export class AddressKeys {
   /** Parsing IPv6 takes longer than all the rest of a decision. */
   private readonly keyOfOther = remembering((text) => this.parse(withoutPort(text.trim())));
 
+  /** For a caller who takes a new address in its own network for each request. */
+  private readonly keyOfNetwork = remembering((groups) => this.keyOfIPv6(`${groups}:`));
+
   constructor(private readonly ipv6Prefix: number) {}
 
   /** Gives nothing for text that is no address. */
@@ -30,6 +36,11 @@ export class AddressKeys {
   private parse(text: string): string | undefined {
     if (isIPv4(text)) return text;
     if (!isIPv6(text)) return undefined;
+    const network = this.ipv6Prefix <= 64 && FIRST_HALF.exec(text);
+    return network ? this.keyOfNetwork(network[0]) : this.keyOfIPv6(text);
+  }
+
+  private keyOfIPv6(text: string): string {
     const address = ipaddr.IPv6.parse(text.split('%')[0]);
     if (address.isIPv4MappedAddress()) return address.toIPv4Address().toString();
 
