@@ -44,8 +44,9 @@ const transports: Group = {
     'Admitted requests, measured as for HTTP. @nestjs/throttler has the smallest subclass that ' +
     'works, and sets no headers. Messages are keyed by a field of their payload.',
   warmUps: 5,
-  rounds: 9,
+  rounds: 4,
   turns: 10,
+  starts: 3,
   rows: TRANSPORTS.map((app) => ({
     ...addedTime(`transports/${app.transport}/${app.variant}`, app, 'admitted'),
     needs: app.variant === 'redis' ? 'redis' : undefined,
