@@ -2,15 +2,8 @@ import { type Receipt, Tally } from './tally.js';
 
 /** One counter for the window `floor(time / windowMs)`. Each window is an epoch of its own. */
 export class FixedWindow extends Tally {
-  /** The end of the window that was last asked about, since dividing is slow. */
-  private end = 0;
-
   fallsTo(): number {
-    const { time, windowMs } = this;
-    if (time >= this.end || time < this.end - windowMs) {
-      this.end = (Math.floor(time / windowMs) + 1) * windowMs;
-    }
-    return this.end;
+    return (Math.floor(this.time / this.windowMs) + 1) * this.windowMs;
   }
 
   protected usedLater(now: number): number {
