@@ -10,7 +10,7 @@ import {
 import type { Reporter } from './reporter.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 
-/** The one way to the store, for the guard and the service alike. */
+/** The way to the store, for the guard and the service alike. Only a `LoneLimit` goes past it. */
 export class Engine {
   readonly waitingRoom = new WaitingRoom(this);
   /** The store, if it decides at once. Going to it directly feeds no metric and wakes no waiter. */

@@ -46,7 +46,8 @@ export class LoneLimit {
       keyFor(rule, caller, this.context.reader),
       this.limit,
     );
-    if (options !== undefined) applyGivenCost([claim], readCall('consume', options).cost);
+    const cost = options === undefined ? undefined : readCall('consume', options).cost;
+    if (cost !== undefined) applyGivenCost([claim], cost);
     return decisionOfOne(claim, this.store.runOne('charge', claim));
   }
 }

@@ -87,7 +87,8 @@ export class Metrics {
   moved(way: 'charged' | 'refunded', claims: readonly RuleClaim[], verdicts: Verdict[]): void {
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
-      if (!claim.budget.holdsSlots) this.sums.of(claim)[way] += verdicts[index].amount;
+      const { amount } = verdicts[index];
+      if (amount !== 0 && !claim.budget.holdsSlots) this.sums.of(claim)[way] += amount;
     }
     if (this.isClosed) this.sums.flush();
   }

@@ -51,7 +51,6 @@ export function applyGivenCost(
   claims: readonly { rule: Rule; cost: number }[],
   cost: unknown,
 ): void {
-  if (cost === undefined) return;
   if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
   applyCost(claims, cost, 'cost');
 }

@@ -27,11 +27,11 @@ async function growthMb(work) {
   return (await usedMb()) - before;
 }
 
+const startModule = (options) =>
+  NestFactory.createApplicationContext(RateLimitModule.forRoot(options), { logger: false });
+
 async function service(policy, clock) {
-  const module = RateLimitModule.forRoot({ policies: { policy }, clock });
-  return (await NestFactory.createApplicationContext(module, { logger: false })).get(
-    LimiterService,
-  );
+  return (await startModule({ policies: { policy }, clock })).get(LimiterService);
 }
 
 const scenarios = {
@@ -87,8 +87,7 @@ const scenarios = {
 
   async clearedStore() {
     const store = new MemoryStore();
-    const module = RateLimitModule.forRoot({ store });
-    const app = await NestFactory.createApplicationContext(module, { logger: false });
+    const app = await startModule({ store });
     return growthMb(async () => {
       const limiter = app.get(LimiterFactory).create('api', { limit: 5, window: '1h' });
       for (let key = 0; key < 200_000; key++) await limiter.consume(`caller-${key}`);
@@ -98,9 +97,7 @@ const scenarios = {
   },
 
   async closures() {
-    const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot(), {
-      logger: false,
-    });
+    const app = await startModule();
     return growthMb(async () => {
       for (let tenant = 0; tenant < 50; tenant++) {
         const request = Buffer.alloc(2 ** 20);

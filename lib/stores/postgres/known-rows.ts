@@ -49,11 +49,12 @@ export class KnownRows {
     for (const [name, page] of droppedPages) found.get(name)?.delete(page);
     for (const [name, page, , data] of written) found.get(name)?.set(page, data);
 
+    this.forget(found.keys());
     for (const [name, rows] of found) {
+      if (!rows.has(TALLY_PAGE)) continue;
       if (rows.size > ROWS_KEPT_PER_KEY) forgetPages(rows);
-      this.rowCount += rows.size - (this.byName.get(name)?.count ?? 0);
       this.byName.set(name, { rows, count: rows.size });
-      if (!rows.has(TALLY_PAGE)) this.forget([name]);
+      this.rowCount += rows.size;
     }
     if (this.rowCount <= ROWS_KEPT) return;
     this.byName = new Map();

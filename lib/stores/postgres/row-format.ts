@@ -29,10 +29,11 @@ export function encodeTally(tally: Tally, skewMs: number): string {
 
 /** Fills a new tally from its row, and returns the row's skew. */
 export function decodeTally(data: string, tally: Tally): number {
-  const format = Number(LEADING_NUMBER.exec(data)?.[1] ?? FORMAT);
+  const format = Number(LEADING_NUMBER.exec(data)?.[1]);
+  checkRow(!Number.isNaN(format));
   if (format !== FORMAT) throw new Error(`a row has the unknown stored format ${format}`);
   const fields = numbersIn(data);
-  checkRow(fields[0] === FORMAT && fields.length >= COMMON_FIELDS);
+  checkRow(fields.length >= COMMON_FIELDS);
   [, tally.time, tally.used, tally.limit, tally.epoch, tally.pending, tally.blockedUntil] = fields;
   const rest = fields.slice(COMMON_FIELDS);
   if (tally instanceof TokenBucket) {

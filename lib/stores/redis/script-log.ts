@@ -33,7 +33,6 @@ local function log()
   end
 
   local function tail()
-    if hasStoredTail then return value:sub(1, kept + ITEM_BYTES) end
     return value:sub(1, kept) .. more .. pack('<dd', lastTime, lastAmount)
   end
 
