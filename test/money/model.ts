@@ -1,0 +1,121 @@
+import { Bill, type Item, sumOf, takesCost } from './model-bill.js';
+import { ModelRequest, type Job } from './model-request.js';
+import { type LimitSpec, ModelStore } from './model-store.js';
+
+/**
+ * The money rules, written from the manual and sharing no code with lib/. This file has what an
+ * app's subscribers are told, as docs/operations.md and docs/quotas.md give it.
+ */
+
+export interface Setup {
+  store: 'memory' | 'faulty';
+  subscribes: boolean;
+  /** Whether the module has a `skip` that reads the user. */
+  hasSkip: boolean;
+  /** Whether its limits are so high that the order of calls makes no difference. */
+  isAmple: boolean;
+  limits: LimitSpec[];
+}
+
+export const HOUR_MS = 3_600_000;
+
+export class Model {
+  readonly store: ModelStore;
+  readonly requests: ModelRequest[] = [];
+  /** Those of `consume` and `reserve`. */
+  readonly billsInCode: Bill[] = [];
+  /** The bills whose reservation the app has in hand, in the order that it got them. */
+  readonly reservations: Bill[] = [];
+  /** What `charges$` has emitted. */
+  readonly charges: { tokens: number; estimated: boolean }[] = [];
+  /** The shares that must have been alerted, and those that may have been. */
+  readonly alerts = { due: new Set<number>(), allowed: new Set<number>() };
+
+  private readonly lastFinal = new Map<Item, number>();
+
+  constructor(readonly setup: Setup) {
+    this.store = new ModelStore(setup.limits);
+  }
+
+  get bills() {
+    return [...this.billsInCode, ...this.requests.flatMap(({ bills }) => bills)];
+  }
+
+  /** The most timers that calls may have: to see whether they start, and to expire. */
+  get timers() {
+    const graces = this.requests.reduce((sum, request) => sum + request.graces, 0);
+    return graces + this.bills.filter((bill) => this.isAwaited(bill)).length;
+  }
+
+  arrive(job: Job) {
+    this.requests.push(new ModelRequest(job, this.store));
+  }
+
+  /** Gives the status of a refusal. "`consume` is refused while all slots are taken, but takes none." */
+  callInCode(method: 'consume' | 'reserve', cost: number) {
+    const bill = new Bill(this.store, cost, true);
+    const refusal = bill.admitOn(this.store.accounts);
+    if (refusal) return refusal;
+    bill.hasStarted = true;
+    this.billsInCode.push(bill);
+    if (method === 'reserve') this.reservations.push(bill);
+    else bill.settleByHand(cost);
+  }
+
+  pass(ms: number) {
+    for (const request of this.requests) request.pass(ms);
+    if (ms >= HOUR_MS) this.expire();
+  }
+
+  /** "A reservation that nobody settles is emitted as estimated after an hour, or when the app closes." */
+  expire() {
+    this.announce(false);
+    for (const bill of this.bills) if (this.isAwaited(bill)) bill.expire();
+  }
+
+  /** Brings out all that has become final. @param isInOrder False if the store may be behind. */
+  announce(isInOrder: boolean) {
+    for (const bill of this.bills) {
+      for (const item of bill.items) {
+        if (!bill.isFinal(item)) continue;
+        for (const piece of item.pieces) this.store.follow(item.account, piece);
+      }
+      const priced = bill.items.filter(takesCost);
+      if (!priced.every((item) => bill.isFinal(item))) continue;
+      const total = priced.length > 0 ? Math.max(...priced.map(sumOf)) : bill.metered;
+      if (total !== bill.told)
+        this.charges.push({ tokens: total - bill.told, estimated: bill.isEstimate });
+      bill.told = total;
+    }
+    this.noteAlerts(isInOrder && this.store.outages === 0);
+  }
+
+  /** An estimate that nobody waits to hear of just stays. */
+  private isAwaited(bill: Bill) {
+    const open = bill.items.filter((item) => !bill.isFinal(item));
+    const isHeard = ({ account: { spec }, pieces }: Item) =>
+      spec.alertAt !== undefined ||
+      (spec.unit !== 'slots' && pieces.some(({ kind, amount }) => kind === 'local' && amount > 0));
+    return (bill.isOpen || open.length > 0) && (this.setup.subscribes || bill.items.some(isHeard));
+  }
+
+  /** "An alert comes when a charge becomes final and leaves the key at that share or above." */
+  private noteAlerts(isExact: boolean) {
+    const account = this.store.accounts.find(({ spec }) => spec.alertAt);
+    let [open, hasNews] = [0, false];
+    for (const bill of this.bills) {
+      for (const item of bill.items.filter((each) => each.account === account)) {
+        if (!bill.isFinal(item)) open += sumOf(item);
+        const final = bill.isFinal(item) && !item.isGivenBack ? sumOf(item) : -1;
+        hasNews ||= final >= 0 && this.lastFinal.get(item) !== final;
+        this.lastFinal.set(item, final);
+      }
+    }
+    for (const share of account?.spec.alertAt ?? []) {
+      const threshold = share * account!.spec.limit;
+      const isReached = account!.stored - (isExact ? open : 0) >= threshold;
+      if (isReached) this.alerts.allowed.add(share);
+      if (isReached && isExact && hasNews) this.alerts.due.add(share);
+    }
+  }
+}
