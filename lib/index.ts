@@ -62,7 +62,7 @@ export type {
 export type { Decision, LimitStatus } from './limiter/decision.js';
 export type { LimitUsage, PolicyLimiter } from './limiter/policy-limiter.js';
 export { type RateLimitErrorBody, RateLimitException } from './limiter/rate-limit.exception.js';
-export { Reservation } from './limiter/reservation.js';
+export { Reservation } from './limiter/charge/reservation.js';
 export type {
   AlertEvent,
   ChargeEvent,

@@ -7,7 +7,7 @@ import { readLimit } from '../policy/read-limit.js';
 import { claimFor, type RuleClaim } from '../policy/rule.js';
 import { GLOBAL_KEY } from '../stores/claim.js';
 import type { Engine } from './engine.js';
-import type { CallOrigin } from './final-cost.js';
+import type { CallOrigin } from './telemetry/events.js';
 import type { Selection } from './selection.js';
 
 /** Counts nothing. Where no limit takes a cost, a claim on it still has the store remember the id. */
@@ -72,10 +72,8 @@ export class Adjustment {
     await engine.run(operation, claims);
     if (claims.length > 0 && claims.every(({ isRepeat }) => isRepeat)) return false;
     if (engine.reporter.wantsCharges) this.announce(engine, priced, origin);
-    if (operation === 'record') {
-      for (const claim of claims)
-        if (claim.rule.alertAt) await engine.alerts.check(claim, origin.request);
-    }
+    if (operation === 'record')
+      for (const claim of claims) await engine.alerts.check(claim, origin);
     return true;
   }
 

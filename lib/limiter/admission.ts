@@ -1,107 +1,67 @@
-import { andThen, attempt, type MaybePromise, type Pending } from '../core/maybe-promise.js';
+import { andThen, attempt, both, type Pending } from '../core/maybe-promise.js';
 import { type AddressKeyer, claimsOfKey } from '../policy/bare-key.js';
 import { keyText } from '../policy/caller-key.js';
 import type { Resolvable } from '../policy/compiled-policy.js';
-import { EarlyRequest, LATER } from '../policy/early-request.js';
-import type { FromRequest, RateLimitRequest } from '../policy/request.js';
-import { type Fault, Resolution, type ResolutionOptions } from '../policy/resolution.js';
+import { EarlyRequest } from '../policy/early-request.js';
+import type { RateLimitRequest } from '../policy/request.js';
+import {
+  resolve,
+  type Resolution,
+  type ResolutionOptions,
+  type Step,
+} from '../policy/resolution.js';
 import { needsOutcome, type Rule, type RuleClaim, takesCost } from '../policy/rule.js';
 import { isRefused } from '../stores/claim.js';
-import { StoreUnavailableException } from '../stores/store-unavailable.exception.js';
-import { Charges } from './charges.js';
+import { Charge, type ChargeTerms } from './charge/charge.js';
 import { decisionOf, isEnforced } from './decision.js';
-import type { Engine } from './engine.js';
-import { type CallOrigin, FinalCost } from './final-cost.js';
 import { RateLimitException } from './rate-limit.exception.js';
-import { OpenReservation } from './reservation.js';
-import type { Wait } from './waiting/waiter.js';
+import type { CallOrigin } from './telemetry/events.js';
+import type { Wait } from './waiting/line.js';
 
-/** What all the calls of one app share. */
-export interface LimiterContext {
-  readonly engine: Engine;
-  readonly reader: AddressKeyer;
-  readonly enabled: boolean;
-  readonly dryRun: boolean;
-  readonly skip: FromRequest<unknown> | undefined;
-}
-
-/** Where a call's cost comes from. */
-export interface CostTerms {
-  /** Whether the cost is only a guess. */
-  readonly isEstimate: boolean;
-  /** The cost of this request. Absent where the call brings its own. */
-  estimate?(request: RateLimitRequest): MaybePromise<unknown>;
-  /** Sets the cost of each claim, or throws. */
-  apply(claims: readonly RuleClaim[], cost: unknown): void;
-}
-
-/** What is the same for all calls to one handler, or to one method of a limiter. */
-export interface Terms extends ResolutionOptions {
+/** All that start-up works out for a handler, or for one method of a limiter. */
+export interface Terms extends ChargeTerms, ResolutionOptions {
+  /** Its limits and policy functions. */
   readonly items: readonly Resolvable[];
+  /** What a request is put through: the module's `skip` and the items, or nothing if it is not enabled. */
+  readonly steps: readonly Step[];
   /** The labels of the policies. */
   readonly policies: readonly string[];
   /** How the log points to it. */
   readonly place: string;
-  /** `'guard'` sees how the request ends. In code only `'reserve'` holds anything. */
-  readonly mode: 'guard' | 'consume' | 'reserve' | 'peek';
-  /** Whether the cost may be corrected afterwards. */
-  readonly settles: boolean;
-  readonly pricing: CostTerms | undefined;
-  /** Throws unless claims that functions chose can stand together. */
-  check?(claims: readonly RuleClaim[], request: RateLimitRequest): void;
+  /** Sets the cost of each claim. It throws if that is bad, or the call's limits cannot stand together. */
+  prepare(claims: readonly RuleClaim[], call: Admission): void;
   /** Which limits a waiting call waits for. By default, all. */
   mayWait?(rule: Rule): boolean;
 }
 
-const [SKIP, RESOLVE, PRICE, CHARGE, REPORT] = [0, 1, 2, 3, 4];
-
 const NO_CLAIMS: readonly RuleClaim[] = [];
 
-const everyRule = (): boolean => true;
-const countsByOutcome = ({ rule }: RuleClaim): boolean => rule.count !== 'all';
-
-/** What the pass before the app's guards leaves to the pass after them. */
-interface Postponed {
-  items: readonly Resolvable[];
-  /** The limits whose `skip` has to be asked again. */
-  undecided: Rule[];
-  isSkipUndecided: boolean;
-}
-
 /**
- * Admits one call: skip, resolve, price, charge, report. Its `charges` then take the corrections.
- * The service runs that once. The guard runs it before the app's guards, and again after them for
- * what was postponed. It is synchronous until a user's function or a server has to be waited for.
+ * Admits one call: resolve, price, charge, report. Its `charge` then takes the corrections. The
+ * service runs that once. The guard runs it before the app's guards, and again after them for what
+ * was postponed. It is synchronous until a user's function or a server has to be waited for.
  */
 export class Admission implements CallOrigin {
   /** Every limit that applies so far, with its answer. */
   claims = NO_CLAIMS;
   isRefused = false;
-  /** Made only if a charge may have to be corrected, or somebody wants its final cost. */
-  charges: Charges | undefined = undefined;
-  postponed: Postponed | undefined = undefined;
+  /** Made only if the call may have to be corrected, or somebody wants its final cost. */
+  charge: Charge | undefined = undefined;
+  /** What the pass before the app's guards leaves to the pass after them. */
+  postponed: readonly Step[] | undefined = undefined;
   /** Whether a late `skip` has taken back limits. */
   hasLifted = false;
-  wait: Wait | undefined = undefined;
-  cost: unknown = undefined;
-
   /** Absent if the caller is a bare key. */
-  private view: RateLimitRequest | undefined = undefined;
+  view: RateLimitRequest | undefined = undefined;
+
   private bareKey: unknown = undefined;
-  /** The claims of this pass. */
-  private batch = NO_CLAIMS;
-  /** Those of them that wait, once the others have been charged. */
-  private patient: readonly RuleClaim[] | undefined = undefined;
-  private items: readonly Resolvable[];
   /** What a function threw before the guards. The attempt is counted first, so it is not free. */
-  private fault: Fault | undefined = undefined;
+  private fault: { error: unknown } | undefined = undefined;
 
   constructor(
-    private readonly context: LimiterContext,
     private readonly terms: Terms,
-  ) {
-    this.items = context.enabled ? terms.items : [];
-  }
+    public cost?: unknown,
+  ) {}
 
   get policies(): readonly string[] {
     return this.terms.policies;
@@ -115,250 +75,141 @@ export class Admission implements CallOrigin {
     return this.view && EarlyRequest.known(this.view);
   }
 
-  runForKey(key: unknown): Pending {
-    this.bareKey = key;
-    this.batch = claimsOfKey(this.items, key, this.context.reader);
-    return this.runFrom(PRICE);
-  }
-
-  runForRequest(request: RateLimitRequest): Pending {
-    this.view = request;
-    return this.runFrom(SKIP);
-  }
-
-  /** @param request The view after the app's guards, which events get from then on. */
-  runPostponed(request: RateLimitRequest): Pending {
-    this.view = request;
-    if (this.postponed) return this.runFrom(SKIP);
-  }
-
-  /** For a call that has been admitted on terms that settle. */
-  reservation(): OpenReservation {
-    const charges = this.charges as Charges;
-    return new OpenReservation(charges, decisionOf(this.claims), this.terms.mode !== 'guard');
+  /** Whether it may cost something other than 1. */
+  get hasCost(): boolean {
+    return this.terms.cost !== undefined || this.terms.settles;
   }
 
   /** For a call that has been refused. */
-  refusal(claims: readonly RuleClaim[] = this.claims): RateLimitException {
-    return new RateLimitException(decisionOf(claims), this.view);
+  get refusal(): RateLimitException {
+    return new RateLimitException(decisionOf(this.claims), this.view);
   }
 
-  /** Charges again what was given back when the call was given up on, or throws its refusal. */
-  retake(isSettled: boolean): Pending {
-    const { charges } = this;
-    if (!charges) return;
-    return andThen(charges.retake(this.cost, isSettled), (claims: RuleClaim[]) => {
-      if (isRefused(claims)) throw this.refusal(claims);
-      charges.awaitsOutcome = this.claims.some(countsByOutcome);
-      charges.awaitsSettle ||= this.terms.settles && claims.some(takesCost);
-    });
+  runForKey(key: unknown, addresses: AddressKeyer, wait: Wait | undefined): Pending {
+    const { items, steps } = this.terms;
+    this.bareKey = key;
+    return this.decide(claimsOfKey(steps.length > 0 ? items : [], key, addresses), wait);
   }
 
-  private runFrom(step: number): Pending {
-    let pending: Pending;
-    if (step <= SKIP && (pending = this.skip())) return this.resume(pending, RESOLVE);
-    if (step <= RESOLVE && (pending = this.resolve())) return this.resume(pending, PRICE);
-    if (step <= PRICE && (pending = this.price())) return this.resume(pending, CHARGE);
-    if (step <= CHARGE && (pending = this.charge())) return this.resume(pending, REPORT);
-    return this.report();
+  /** The first pass, or else the one after the guards. Events get its view from then on. */
+  run(request: RateLimitRequest, wait?: Wait): Pending {
+    const steps = this.view ? this.postponed : this.terms.steps;
+    this.view = request;
+    if (!steps) return;
+    const found = resolve(steps, request, this.terms);
+    if (found instanceof Promise) return found.then((known) => this.price(known, wait));
+    return this.price(found, wait);
   }
 
-  private resume(pending: Promise<unknown>, step: number): Pending {
-    return pending.then(() => this.runFrom(step));
-  }
-
-  private skip(): Pending {
-    const { postponed } = this;
-    const { skip, enabled, dryRun } = this.context;
-    this.postponed = undefined;
-    if (postponed) this.items = postponed.items;
-    if (!skip || !enabled || postponed?.isSkipUndecided === false)
-      return this.skipUndecided(postponed);
-    return andThen(this.ask(skip, dryRun), (isSkipped: unknown) => {
-      if (isSkipped === LATER) this.postpone().isSkipUndecided = true;
-      if (isSkipped === LATER || !isSkipped) return this.skipUndecided(postponed);
-      this.items = [];
-      return this.lift(everyRule);
-    });
-  }
-
-  /** Asks the `skip` of each limit that could not answer early, and refunds those that it lifts. */
-  private skipUndecided(postponed: Postponed | undefined): Pending {
-    const rule = postponed?.undecided.pop();
-    if (!rule?.skip) return;
-    const lifted = andThen(this.ask(rule.skip, rule.dryRun), (isSkipped: unknown) =>
-      isSkipped ? this.lift((charged) => charged === rule) : undefined,
+  private price({ claims, late, lifted, faults, isEarly }: Resolution, wait?: Wait): Pending {
+    const { cost } = this.terms;
+    this.postponed = late;
+    for (const fault of faults ?? []) {
+      if (fault.isDryRun) this.logDryRun(fault.error);
+      else if (isEarly) this.fault ??= fault;
+      else throw fault.error;
+    }
+    const lifting = lifted && this.lift((rule) => lifted === 'all' || lifted.includes(rule));
+    if (!cost || !claims.some(takesCost)) return both(lifting, this.decide(claims, wait));
+    const estimating = attempt(
+      () =>
+        andThen(
+          cost.estimate(this.view as RateLimitRequest),
+          (estimate) => ((this.cost = estimate), claims),
+        ),
+      (error) =>
+        this.withoutDryRuns(claims, error, (rest) => {
+          if (rest.some(takesCost)) throw error;
+        }),
     );
-    return andThen(lifted, () => this.skipUndecided(postponed));
+    return both(
+      lifting,
+      andThen(estimating, (priced: readonly RuleClaim[]) => this.decide(priced, wait)),
+    );
   }
 
-  private resolve(): Pending {
-    const resolution = new Resolution(this.view as RateLimitRequest, this.terms);
-    const asking = resolution.add(this.items);
-    return asking
-      ? asking.then(() => this.keepResolved(resolution))
-      : this.keepResolved(resolution);
-  }
-
-  private keepResolved({ claims, late, undecided, fault }: Resolution): void {
-    const { view, terms } = this;
-    if (late) this.postpone().items = late;
-    if (undecided) this.postpone().undecided = undecided;
-    if (fault && view instanceof EarlyRequest) this.fault = fault;
-    else if (fault) this.raise(fault);
-    this.batch = claims;
-    if (!terms.check) return;
-    const request = view as RateLimitRequest;
+  private decide(claims: readonly RuleClaim[], wait: Wait | undefined): Pending {
+    const { terms } = this;
     try {
-      terms.check(this.claims.concat(claims), request);
+      terms.prepare(claims, this);
     } catch (error) {
-      terms.check(this.claims.concat(claims).filter(isEnforced), request);
-      this.dropDryRuns(error, everyRule);
+      claims = this.withoutDryRuns(claims, error, (rest) => terms.prepare(rest, this));
     }
+    if (wait && terms.mayWait) return this.spendInTurn(claims, wait);
+    return this.spend(claims, wait, !this.postponed);
   }
 
-  private price(): Pending {
-    const { pricing } = this.terms;
-    if (!pricing?.estimate) return this.applyCost();
-    if (this.batch.some(takesCost)) return this.estimate(pricing as Required<CostTerms>);
+  /** The limits that do not wait are charged first, by themselves. */
+  private async spendInTurn(claims: readonly RuleClaim[], wait: Wait): Promise<void> {
+    const waiting = claims.filter(({ rule }) => this.terms.mayWait?.(rule));
+    const prompt = claims.filter((claim) => !waiting.includes(claim));
+    if (prompt.length > 0) await this.spend(prompt, undefined, false);
+    if (!this.isRefused) await this.spend(waiting, wait, true);
   }
 
-  private estimate(pricing: Required<CostTerms>): Pending {
-    const estimated = (): Pending =>
-      andThen(pricing.estimate(this.view as RateLimitRequest), (cost: unknown) => {
-        this.cost = cost;
-        this.applyCost();
-      });
-    return attempt(estimated, (error) => {
-      if (this.batch.filter(takesCost).some(isEnforced)) throw error;
-      this.dropDryRuns(error, takesCost);
-    }) as Pending;
-  }
-
-  private applyCost(): void {
-    const { pricing } = this.terms;
-    try {
-      pricing?.apply(this.batch, this.cost);
-    } catch (error) {
-      pricing?.apply(this.batch.filter(isEnforced), this.cost);
-      this.dropDryRuns(error, takesCost);
-    }
-  }
-
-  private charge(): Pending {
-    const { terms, wait } = this;
-    const { engine } = this.context;
-    if (terms.mode === 'peek') return engine.run('peek', this.batch);
-    const waits = wait !== undefined && this.setAsidePatient();
-    this.chooseSpending();
-    if (this.claims.length > 0) return this.chargeAfterEarlier(waits ? wait : undefined);
-    return waits ? engine.waitingRoom.charge(this.batch, wait) : engine.run('charge', this.batch);
-  }
-
-  /** The 503 of a store that is down is a refusal too, and so takes back the earlier charges. */
-  private chargeAfterEarlier(wait: Wait | undefined): Pending {
-    const { engine } = this.context;
-    const { batch } = this;
-    return attempt(
-      () => (wait ? engine.waitingRoom.charge(batch, wait) : engine.run('charge', batch)),
-      (error) => {
-        if (error instanceof StoreUnavailableException) void this.charges?.cancel(everyRule);
-        throw error;
-      },
-    ) as Pending;
-  }
-
-  /** Limits that do not wait are charged first, by themselves. Returns whether this batch waits. */
-  private setAsidePatient(): boolean {
-    const { batch, terms } = this;
-    const mayWait = ({ rule }: RuleClaim): boolean => terms.mayWait?.(rule) ?? true;
-    if (batch.every(mayWait)) return true;
-    const patient = batch.filter(mayWait);
-    if (patient.length > 0) this.patient = patient;
-    this.batch = batch.filter((claim) => !mayWait(claim));
-    return false;
-  }
-
-  private chooseSpending(): void {
-    const { batch } = this;
-    const { mode, settles } = this.terms;
-    const mayBeTakenBack = settles || this.postponed !== undefined || this.patient !== undefined;
-    for (let index = 0; index < batch.length; index++) {
-      const claim = batch[index];
+  /** @param isLast If not, a later refusal may take these claims back. */
+  private spend(claims: readonly RuleClaim[], wait: Wait | undefined, isLast: boolean): Pending {
+    const { engine, mode, settles } = this.terms;
+    let isKept = settles || !isLast;
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index];
       const { rule } = claim;
-      if (mayBeTakenBack || (mode === 'guard' && needsOutcome(rule))) {
+      if (settles || !isLast || (mode === 'guard' && needsOutcome(rule))) {
         claim.spending = 'refundable';
         if (rule.count !== 'all' && rule.blockMs > 0) claim.pending = claim.cost;
       } else if (rule.holdsSlots) claim.spending = 'nothing';
+      isKept ||= claim.spending === 'refundable' || rule.alertAt !== undefined;
     }
+    const operation = mode === 'peek' ? mode : 'charge';
+    const asking = wait ? engine.waitingRoom.charge(claims, wait) : engine.run(operation, claims);
+    if (asking) return asking.then(() => this.report(claims, isKept, isLast));
+    return this.report(claims, isKept, isLast);
   }
 
-  private report(): Pending {
-    const { batch, terms } = this;
-    const earlier = this.claims;
-    this.claims = earlier.length === 0 ? batch : earlier.concat(batch);
-    this.isRefused = isRefused(batch);
-    if (terms.mode === 'peek') return;
-    const { engine } = this.context;
-    engine.reporter.decided(batch, this);
-    if (this.isRefused) return this.charges?.cancel(everyRule);
-    if (
-      this.charges ||
-      terms.settles ||
-      batch.some(isRefundable) ||
-      FinalCost.isWanted(engine, batch)
-    ) {
-      return this.keepCharges();
-    }
-    if (this.fault) this.raise(this.fault);
+  private report(claims: readonly RuleClaim[], isKept: boolean, isLast: boolean): Pending {
+    const { terms, fault } = this;
+    const { engine, mode } = terms;
+    this.claims = this.claims.length === 0 ? claims : this.claims.concat(claims);
+    this.isRefused = isRefused(claims);
+    if (mode === 'peek') return;
+    engine.reporter.decided(claims, this);
+    if (this.isRefused) return this.charge?.refuse();
+    if (isKept || engine.reporter.wantsCharges) this.charge ??= new Charge(this, terms);
+    const { charge } = this;
+    charge?.add(claims);
+    if (isLast && !fault) return charge?.admit(this.cost);
+    void charge?.review();
+    if (fault) throw fault.error;
   }
 
-  private keepCharges(): Pending {
-    const { batch, terms, fault, patient } = this;
-    const charges = (this.charges ??= new Charges(this.context.engine, this));
-    charges.add(batch);
-    charges.awaitsSettle = terms.settles;
-    charges.awaitsOutcome ||= terms.mode === 'guard' && batch.some(countsByOutcome);
-    this.fault = this.patient = undefined;
-    if (fault) this.raise(fault);
-    if (patient) {
-      this.batch = patient;
-      return this.runFrom(CHARGE);
-    }
-    if (this.postponed) return;
-    return charges.admit(this.cost, terms.settles || terms.pricing?.isEstimate === true);
-  }
-
-  private lift(isChosen: (rule: Rule) => boolean): Pending {
-    this.claims = this.claims.filter(({ rule }) => !isChosen(rule));
+  private lift(isLifted: (rule: Rule) => boolean): Pending {
+    this.claims = this.claims.filter(({ rule }) => !isLifted(rule));
     this.hasLifted = true;
-    return this.charges?.lift(isChosen);
+    return this.charge?.lift(isLifted);
   }
 
-  private ask(skip: FromRequest<unknown>, isDryRun: boolean): MaybePromise<unknown> {
-    return attempt(
-      () => EarlyRequest.ask(skip, this.view as RateLimitRequest),
-      (error) => this.raise({ error, isDryRun }),
-    );
+  /**
+   * A dry run must turn nobody away. So a step that has failed is tried again without those that
+   * take a cost, and then without any. Only if it still fails is that the call's fault.
+   */
+  private withoutDryRuns(
+    claims: readonly RuleClaim[],
+    error: unknown,
+    retry: (rest: readonly RuleClaim[]) => void,
+  ): readonly RuleClaim[] {
+    const unpriced = claims.filter((claim) => isEnforced(claim) || !takesCost(claim));
+    const rest = unpriced.length < claims.length ? unpriced : claims.filter(isEnforced);
+    if (rest.length === claims.length) throw error;
+    try {
+      retry(rest);
+    } catch (again) {
+      return this.withoutDryRuns(rest, again, retry);
+    }
+    this.logDryRun(error);
+    return rest;
   }
 
-  private postpone(): Postponed {
-    return (this.postponed ??= { items: [], undecided: [], isSkipUndecided: false });
+  private logDryRun(error: unknown): void {
+    this.terms.engine.reporter.fault(`A dry run on ${this.terms.place}`, error);
   }
-
-  private dropDryRuns(error: unknown, isAffected: (claim: RuleClaim) => boolean): void {
-    this.batch = this.batch.filter((claim) => isEnforced(claim) || !isAffected(claim));
-    this.raise({ error, isDryRun: true });
-  }
-
-  /** A dry run must turn nobody away, so its fault is only logged. */
-  private raise({ error, isDryRun }: Fault): void {
-    this.fault = undefined;
-    if (!isDryRun) throw error;
-    this.context.engine.reporter.fault(`A dry run on ${this.terms.place}`, error);
-  }
-}
-
-function isRefundable({ spending }: RuleClaim): boolean {
-  return spending === 'refundable';
 }

@@ -5,7 +5,7 @@ import { memoize } from '../core/memoize.js';
 import { isObjectKey, keyText } from '../policy/caller-key.js';
 import type { Cost } from '../policy/cost.js';
 import type { Duration, Key, Numeric } from '../policy/limit.js';
-import type { Wait } from './waiting/waiter.js';
+import type { Wait } from './waiting/line.js';
 
 /**
  * Whose budget a call is about: a key (`'alice'`, `42`, an ObjectId), or a request (`@Req()`, a

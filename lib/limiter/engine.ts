@@ -1,15 +1,14 @@
 import { setImmediate } from 'node:timers/promises';
-import type { Receipt } from '../core/algorithms/tally.js';
 import { attempt, type Pending } from '../core/maybe-promise.js';
 import type { RuleClaim } from '../policy/rule.js';
 import { Deadline } from '../stores/shared/deadline.js';
 import { PATIENCE } from '../stores/shared/driver.js';
-import type { Operation, RunOptions, Store, StoreHealth } from '../stores/store.js';
-import { Alerts } from './alerts.js';
+import type { Operation, RunOptions, Store } from '../stores/store.js';
+import { Alerts } from './charge/alerts.js';
+import { Unsettled } from './charge/unsettled.js';
 import { logFault } from './telemetry/log.js';
 import type { Reporter } from './telemetry/reporter.js';
 import { Unawaited } from './unawaited.js';
-import { Unsettled } from './unsettled.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 
 const FREEING: Operation[] = ['refund', 'credit', 'reset', 'unblock'];
@@ -22,7 +21,7 @@ export class Engine {
   private readonly corrections = new Unawaited();
 
   constructor(
-    private readonly store: Store,
+    readonly store: Store,
     readonly reporter: Reporter,
     private readonly timeoutMs: number,
   ) {
@@ -39,21 +38,16 @@ export class Engine {
       : this.noteMoves(claims, frees);
   }
 
-  confirm(receipt: Receipt): void {
-    this.store.confirm(receipt);
+  /** Forgets keys, and what this process has yet to tell of them. */
+  async reset(claims: readonly RuleClaim[]): Promise<void> {
+    await this.run('reset', claims);
+    this.alerts.forget(claims);
+    for (const charge of this.unsettled.charges) charge.forgetLocal(claims);
   }
 
   /** Starts a correction that no caller waits for. `flush` does, and its fault is logged. */
   correct(subject: string, correction: () => unknown): Pending {
     return this.corrections.add(attempt(correction, (error) => logFault(subject, error)));
-  }
-
-  start(): Promise<void> {
-    return this.store.start();
-  }
-
-  health(): Promise<StoreHealth> {
-    return this.store.health();
   }
 
   flush(): Promise<void> {
@@ -72,7 +66,9 @@ export class Engine {
   /** Flushes for an app that is closing, where an estimate that is still open then is final. */
   async drain(): Promise<void> {
     await this.flush();
-    if (this.unsettled.endAll()) await this.flush();
+    const { charges } = this.unsettled;
+    for (const charge of charges) this.unsettled.expire(charge);
+    if (charges.length > 0) await this.flush();
   }
 
   async close(): Promise<void> {

@@ -1,11 +1,10 @@
-import { invalid } from '../core/bounds.js';
 import { readDuration } from '../core/loose-input.js';
-import { andThen, type MaybePromise, type Pending, rejection } from '../core/maybe-promise.js';
+import { rejection } from '../core/maybe-promise.js';
 import { keyText } from '../policy/caller-key.js';
+import type { CompiledPolicy } from '../policy/compiled-policy.js';
 import type { Duration } from '../policy/limit.js';
-import type { RateLimitRequest } from '../policy/request.js';
 import { Adjustment } from './adjustment.js';
-import { Admission, type Terms } from './admission.js';
+import { Admission } from './admission.js';
 import {
   type Caller,
   type ConsumeOptions,
@@ -19,11 +18,12 @@ import {
   type RefundOptions,
   type SelectOptions,
 } from './call-options.js';
+import type { Charge } from './charge/charge.js';
+import { OpenReservation, type Reservation } from './charge/reservation.js';
 import { type Decision, decisionOf } from './decision.js';
-import type { CallOrigin } from './final-cost.js';
-import type { Reservation } from './reservation.js';
 import { type Selection, selectForKey, selectForRequest, type Selector } from './selection.js';
-import type { ServiceContext, ServiceTerms } from './service-terms.js';
+import { type LimiterContext, ServiceTerms } from './service-terms.js';
+import type { CallOrigin } from './telemetry/events.js';
 
 /** How much of one limit a caller has used. */
 export interface LimitUsage {
@@ -62,21 +62,22 @@ const SELECTORS = {
  * changes nothing.
  */
 export class PolicyLimiter {
-  readonly #context: ServiceContext;
-  readonly #terms: ServiceTerms;
+  readonly #context: LimiterContext;
+  readonly #consuming: ServiceTerms;
+  readonly #reserving: ServiceTerms;
+  readonly #peeking: ServiceTerms;
 
   /** @internal */
-  constructor(context: ServiceContext, terms: ServiceTerms) {
+  constructor(context: LimiterContext, policies: readonly CompiledPolicy[]) {
     this.#context = context;
-    this.#terms = terms;
+    this.#consuming = new ServiceTerms('consume', policies, context);
+    this.#reserving = new ServiceTerms('reserve', policies, context);
+    this.#peeking = new ServiceTerms('peek', policies, context);
   }
 
   /** Charges the cost if it fits, and tells how that went. A refusal costs nothing. */
-  async tryConsume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
-    const admission = new Admission(this.#context, this.#terms.consume);
-    const pending = this.#run(admission, caller, options, FIELDS.consume);
-    if (pending) await pending;
-    return decisionOf(admission.claims);
+  tryConsume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
+    return this.#admit(this.#consuming, caller, options, false);
   }
 
   /**
@@ -84,11 +85,8 @@ export class PolicyLimiter {
    *
    * @throws RateLimitException If it is refused.
    */
-  async consume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
-    const admission = new Admission(this.#context, this.#terms.consume);
-    const pending = this.#run(admission, caller, options, FIELDS.consume);
-    if (pending) await pending;
-    return admission.isRefused ? rejection(admission.refusal()) : decisionOf(admission.claims);
+  consume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
+    return this.#admit(this.#consuming, caller, options, true);
   }
 
   /**
@@ -96,19 +94,13 @@ export class PolicyLimiter {
    *
    * @throws RateLimitException If it is refused.
    */
-  async reserve(caller?: Caller, options?: ConsumeOptions): Promise<Reservation> {
-    const admission = new Admission(this.#context, this.#terms.reserve);
-    const pending = this.#run(admission, caller, options, FIELDS.consume);
-    if (pending) await pending;
-    return admission.isRefused ? rejection(admission.refusal()) : admission.reservation();
+  reserve(caller?: Caller, options?: ConsumeOptions): Promise<Reservation> {
+    return this.#admit(this.#reserving, caller, options, true);
   }
 
   /** Tells whether the cost would fit, and what is left before it. It charges nothing. */
-  async peek(caller?: Caller, options?: PeekOptions): Promise<Decision> {
-    const admission = new Admission(this.#context, this.#terms.peek);
-    const pending = this.#run(admission, caller, options, FIELDS.peek);
-    if (pending) await pending;
-    return decisionOf(admission.claims);
+  peek(caller?: Caller, options?: PeekOptions): Promise<Decision> {
+    return this.#admit(this.#peeking, caller, options, false);
   }
 
   /** Tells what a caller has used of each limit. It rejects with a 503 while the store is down. */
@@ -158,9 +150,8 @@ export class PolicyLimiter {
     const { only } = readOptions(options ?? {}, FIELDS.select);
     const { claims, sparedQuotas } = (await this.#select(caller, only, SELECTORS.reset)).selection;
     const { engine } = this.#context;
-    await engine.run('reset', claims);
+    await engine.reset(claims);
     await engine.run('unblock', sparedQuotas);
-    engine.alerts.forget(claims);
   }
 
   /** Locks a caller out. It never shortens a block, and leaves `'global'` limits alone unless `only` names them. */
@@ -176,30 +167,32 @@ export class PolicyLimiter {
     await this.#context.engine.run('block', claims);
   }
 
-  #run(admission: Admission, caller: unknown, options: unknown, known: string[]): Pending {
-    if (options !== undefined) {
-      const fields = readOptions(options, known);
-      admission.cost = fields.cost;
-      admission.wait = readWait(fields);
-    }
-    if (!isRequest(caller)) return admission.runForKey(caller);
-    if (options === undefined && isOptions(caller))
-      return this.#run(admission, undefined, caller, known);
-    return this.#runForRequest(admission, caller);
-  }
+  /** Gives a reservation on terms that settle, and else the decision. */
+  async #admit<Answer>(
+    terms: ServiceTerms,
+    caller: unknown,
+    options: unknown,
+    throwsRefusal: boolean,
+  ): Promise<Answer> {
+    const { enabled, reader } = this.#context;
+    let isKey = !isRequest(caller);
+    if (!isKey && options === undefined && isOptions(caller))
+      [isKey, caller, options] = [true, undefined, caller];
+    const known = terms.mode === 'peek' ? FIELDS.peek : FIELDS.consume;
+    const fields = options === undefined ? undefined : readOptions(options, known);
+    const wait = fields && readWait(fields);
+    const admission = new Admission(terms, fields?.cost);
 
-  #runForRequest(admission: Admission, caller: object): Pending {
-    if (!this.#context.enabled) return admission.runForKey(undefined);
-    return andThen(this.#requestOf(caller), (request: RateLimitRequest) =>
-      admission.runForRequest(request),
-    );
-  }
+    const request = isKey || !enabled ? undefined : reader.requestOf(caller as object);
+    const deciding = request
+      ? admission.run(request instanceof Promise ? await request : request, wait)
+      : admission.runForKey(isKey ? caller : undefined, reader, wait);
+    if (deciding) await deciding;
 
-  #requestOf(caller: object): MaybePromise<RateLimitRequest> {
-    if (Array.isArray(caller) || caller instanceof Promise) {
-      throw invalid('The caller', 'a string, a number or a request', caller.constructor.name);
-    }
-    return this.#context.reader.requestOf(caller);
+    if (admission.isRefused && throwsRefusal) return rejection(admission.refusal);
+    const decision = decisionOf(admission.claims);
+    const charge = admission.charge as Charge;
+    return (terms.settles ? new OpenReservation(charge, decision) : decision) as Answer;
   }
 
   async #adjust(
@@ -223,8 +216,8 @@ export class PolicyLimiter {
     selector: Selector,
   ): Promise<{ selection: Selection; origin: CallOrigin }> {
     const { enabled, reader } = this.#context;
-    const terms: Terms = this.#terms.peek;
-    const request = enabled && isRequest(caller) ? await this.#requestOf(caller) : undefined;
+    const terms = this.#peeking;
+    const request = enabled && isRequest(caller) ? await reader.requestOf(caller) : undefined;
     const origin = { policies: terms.policies, key: keyText(caller) ?? undefined, request };
     if (!enabled) return { origin, selection: { claims: [], sparedQuotas: [], keys: [] } };
     const selection = request

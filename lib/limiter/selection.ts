@@ -4,9 +4,9 @@ import { keyText } from '../policy/caller-key.js';
 import { CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
 import { ruleWith } from '../policy/read-limit.js';
 import type { RateLimitRequest } from '../policy/request.js';
-import { Resolution } from '../policy/resolution.js';
+import { resolve } from '../policy/resolution.js';
 import type { Rule, RuleClaim } from '../policy/rule.js';
-import type { Terms } from './admission.js';
+import type { ServiceTerms } from './service-terms.js';
 
 /** Which of a caller's limits a method of the limiter acts on, where it admits no call. */
 export interface Selector {
@@ -27,7 +27,7 @@ export interface Selection {
 }
 
 export function selectForKey(
-  { items, place }: Terms,
+  { items, place }: ServiceTerms,
   key: unknown,
   only: unknown,
   selector: Selector,
@@ -54,16 +54,14 @@ export function selectForKey(
 }
 
 export async function selectForRequest(
-  terms: Terms,
+  terms: ServiceTerms,
   request: RateLimitRequest,
   only: unknown,
   selector: Selector,
 ): Promise<Selection> {
-  const resolution = new Resolution(request, selector);
-  await resolution.add(terms.items);
-  const { claims: all, fault } = resolution;
-  if (fault && !fault.isDryRun) throw fault.error;
-  terms.check?.(all, request);
+  const { claims: all, faults } = await resolve(terms.items, request, selector);
+  for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
+  terms.prepare(all, { view: request });
   const named = among(all, ({ rule }) => rule, only, terms.place);
   const isSpared = ({ rule }: RuleClaim): boolean =>
     only === undefined && selector.spares?.(rule, true) === true;

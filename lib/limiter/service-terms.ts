@@ -1,10 +1,12 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { AddressKeyer } from '../policy/bare-key.js';
-import { checkNames, CompiledPolicy } from '../policy/compiled-policy.js';
+import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
 import { applyCost, checkCostForm } from '../policy/cost.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
-import { budgetsOf, type Rule, type RuleClaim, ruleOf, takesCost } from '../policy/rule.js';
-import type { LimiterContext, CostTerms, Terms } from './admission.js';
+import type { Exemption, Step } from '../policy/resolution.js';
+import { budgetsOf, type RuleClaim, ruleOf, takesCost } from '../policy/rule.js';
+import type { Admission, Terms } from './admission.js';
+import type { Engine } from './engine.js';
 
 /** How the app's callers are understood. It is the same for the guard, so both reach one budget. */
 export interface CallerReader extends AddressKeyer {
@@ -14,75 +16,71 @@ export interface CallerReader extends AddressKeyer {
   isConnected(request: RateLimitRequest): boolean;
 }
 
-export interface ServiceContext extends LimiterContext {
+/** What all the calls of one app share. */
+export interface LimiterContext {
+  readonly engine: Engine;
   readonly reader: CallerReader;
+  readonly enabled: boolean;
+  /** The module's `skip`. */
+  readonly exemption: Exemption | undefined;
 }
 
-export type ServiceTerms = Record<'consume' | 'reserve' | 'peek', Terms>;
-
-/** A call in code brings its cost. That is checked even if no limit takes it. */
-function applyGiven(claims: readonly RuleClaim[], cost: unknown): void {
-  if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
-  applyCost(claims, cost, 'cost');
+/** See {@link Terms.steps}. */
+export function stepsOf(
+  items: readonly Step[],
+  { enabled, exemption }: LimiterContext,
+): Terms['steps'] {
+  return !enabled ? [] : exemption ? [exemption, ...items] : items;
 }
 
-const CHARGE_PRICING: CostTerms = {
-  isEstimate: false,
-  apply(claims, cost) {
-    if (cost !== undefined) applyGiven(claims, cost);
-    else if (claims.length > 1) applyCost(claims, 1, 'cost');
-  },
-};
+/** The terms of one kind of call in code, on some policies that are decided together. */
+export class ServiceTerms implements Terms {
+  readonly engine: Engine;
+  readonly items: Terms['items'];
+  readonly steps: Terms['steps'];
+  readonly policies: readonly string[];
+  readonly place: string;
+  readonly settles: boolean;
+  private readonly hasFunction: boolean;
 
-const PEEK_PRICING: CostTerms = {
-  isEstimate: false,
-  apply(claims, cost) {
-    if (cost !== undefined) applyGiven(claims, cost);
-  },
-};
+  constructor(
+    readonly mode: 'consume' | 'reserve' | 'peek',
+    compiled: readonly CompiledPolicy[],
+    private readonly context: LimiterContext,
+  ) {
+    const [first] = compiled;
+    const isLone = compiled.length === 1;
+    this.engine = context.engine;
+    this.items = isLone ? first.items : compiled.flatMap(({ items }) => items);
+    this.steps = stepsOf(this.items, context);
+    this.policies = compiled.map(({ scope }) => scope.label);
+    this.place = isLone ? first.scope.place : `The policies ${JSON.stringify(this.policies)}`;
+    this.settles = mode === 'reserve';
+    this.hasFunction = compiled.some(({ choose }) => choose);
+    if (!isLone)
+      checkNames(
+        compiled.flatMap(({ rules }) => rules),
+        this.place,
+      );
+  }
 
-/** The terms of calls in code on some policies, which are decided together. */
-export function serviceTermsOf(
-  compiled: readonly CompiledPolicy[],
-  reader: CallerReader,
-): ServiceTerms {
-  const [first] = compiled;
-  const isLone = compiled.length === 1;
-  const items = isLone ? first.items : compiled.flatMap((policy) => policy.items);
-  const policies = compiled.map(({ scope }) => scope.label);
-  const place = isLone ? first.scope.place : `The policies ${JSON.stringify(policies)}`;
-  const hasFunction = compiled.some(({ choose }) => choose);
-  if (!isLone)
-    checkNames(
-      items.filter((item): item is Rule => !(item instanceof CompiledPolicy)),
-      place,
-    );
+  /** A call in code brings its cost. That is checked even if no limit takes it. */
+  prepare(claims: readonly RuleClaim[], { view, cost }: Pick<Admission, 'view' | 'cost'>): void {
+    if (this.hasFunction) checkNames(claims.map(ruleOf), this.place);
+    for (let index = 0; view && index < claims.length; index++) {
+      if (claims[index].key === UNKNOWN_ADDRESS) this.checkAddress(claims[index], view);
+    }
+    if (cost !== undefined) {
+      if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
+      applyCost(claims, cost, 'cost');
+    } else if (claims.length > 1 && this.mode !== 'peek') applyCost(claims, 1, 'cost');
+  }
 
-  const check: Terms['check'] = (claims, request) => {
-    if (hasFunction && claims.length > 1) checkNames(claims.map(ruleOf), place);
-    if (!claims.some(lacksAddress) || reader.isConnected(request)) return;
+  private checkAddress({ rule, budget, calendar }: RuleClaim, request: RateLimitRequest): void {
+    const isByAddress = rule.key === 'ip' || budget === budgetsOf(rule, calendar).byAddress;
+    if (!isByAddress || this.context.reader.isConnected(request)) return;
     throw new TypeError(
-      `${place} finds neither its key nor an address in the caller. Pass the request, or a key`,
+      `${this.place} finds neither its key nor an address in the caller. Pass the request, or a key`,
     );
-  };
-  const termsOf = (mode: Terms['mode'], pricing: CostTerms): Terms => ({
-    items,
-    policies,
-    place,
-    mode,
-    settles: mode === 'reserve',
-    pricing,
-    check,
-  });
-  return {
-    consume: termsOf('consume', CHARGE_PRICING),
-    reserve: termsOf('reserve', CHARGE_PRICING),
-    peek: termsOf('peek', PEEK_PRICING),
-  };
-}
-
-function lacksAddress({ rule, budget, calendar, key }: RuleClaim): boolean {
-  return (
-    key === UNKNOWN_ADDRESS && (rule.key === 'ip' || budget === budgetsOf(rule, calendar).byAddress)
-  );
+  }
 }

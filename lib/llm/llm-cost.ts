@@ -1,6 +1,7 @@
-import type { Observable } from 'rxjs';
+import { isObservable, type Observable } from 'rxjs';
 import { invalid } from '../core/bounds.js';
 import {
+  isRecord,
   optionalReader,
   readFields,
   readFlag,
@@ -8,14 +9,19 @@ import {
   readWhole,
 } from '../core/loose-input.js';
 import { logFault, logger, LogThrottle } from '../limiter/telemetry/log.js';
-import { CHECK, METER, type Metering } from '../limiter/metering.js';
-import type { Reservation } from '../limiter/reservation.js';
-import { sameKindAs } from '../limiter/streams.js';
+import {
+  CHECK,
+  METER,
+  type Metering,
+  OpenReservation,
+  type Reservation,
+} from '../limiter/charge/reservation.js';
+import { isAsyncIterable, IterablePump } from '../limiter/streams/iterable-pump.js';
+import { ObservablePump } from '../limiter/streams/observable-pump.js';
 import type { RateLimitRequest, RequestBody } from '../policy/request.js';
 import { estimateUsage } from './estimate.js';
 import { Meter } from './meter.js';
-import { requestOf, takeOver } from './metered-reservation.js';
-import { metered, meteredPromise, streamIn } from './metered-result.js';
+import { takeOver } from './metered-reservation.js';
 import { type LlmAmounts, type LlmPrice, Pricing, zeroed } from './pricing.js';
 import { isErrorStatus } from './provider-error.js';
 import { isCount, MAX_TOKENS } from './readers/reader.js';
@@ -144,7 +150,7 @@ export class LlmCost<Body = RequestBody> implements Metering {
   ): Promise<Reply>;
   track(result: unknown, reservation: Reservation, providerRequest: unknown): unknown {
     const start = (): Meter => {
-      const request = requestOf(reservation);
+      const request = reservation instanceof OpenReservation ? reservation.request : undefined;
       const known = request && this.#quotes.get(request);
       const isKnown = known !== undefined && known.providerRequest === providerRequest;
       return this.#meter(isKnown ? known : this.#quote(providerRequest, request), reservation);
@@ -183,7 +189,9 @@ export class LlmCost<Body = RequestBody> implements Metering {
     if (result === undefined || !quote) return result;
     const meter = this.#meter(quote, reservation);
     const stream = streamIn(result);
-    if (stream) return sameKindAs(result, metered(stream, meter));
+    // What is the stream itself stays of its kind.
+    if (isAsyncIterable(result)) return new IterablePump(result, meter).stream;
+    if (stream) return metered(stream, meter);
     void meter.reply(result);
     return result;
   }
@@ -235,6 +243,39 @@ export class LlmCost<Body = RequestBody> implements Metering {
     if (!this.#throttle.allows(advice)) return;
     logger.warn(`An LLM call completed without its usage, so an estimate was charged. ${advice}`);
   };
+}
+
+type Stream = AsyncIterable<unknown> | Observable<unknown>;
+
+/**
+ * The stream that a result is or has. Bedrock's reply has its events in `stream`, and the Vercel AI
+ * SDK's result in `fullStream`, which makes a new one each time that it is read.
+ */
+function streamIn(result: unknown): Stream | undefined {
+  if (isAsyncIterable(result) || isObservable(result)) return result;
+  const inner = isRecord(result) ? (result.fullStream ?? result.stream) : undefined;
+  return isAsyncIterable(inner) ? inner : undefined;
+}
+
+function metered(stream: Stream, meter: Meter): Stream {
+  return isObservable(stream)
+    ? new ObservablePump(stream, meter).stream
+    : new IterablePump(stream, meter);
+}
+
+async function meteredPromise(pending: unknown, start: () => Meter): Promise<unknown> {
+  const promise = Promise.resolve(pending);
+  // If the meter cannot start, nobody else is left to handle the call's rejection.
+  promise.catch(() => {});
+  const meter = start();
+  const result = await promise.catch(async (error: unknown) => {
+    await meter.end({ how: 'failed', error });
+    throw error;
+  });
+  const stream = streamIn(result);
+  if (stream) return metered(stream, meter);
+  await meter.reply(result);
+  return result;
 }
 
 /** No token is shorter than a byte. */

@@ -1,7 +1,8 @@
 import { logFault } from '../limiter/telemetry/log.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
+import type { Ending, Gauge } from '../limiter/streams/gauge.js';
 import type { MeteredReservation } from './metered-reservation.js';
-import { type LlmAmounts, type Pricing, zeroed } from './pricing.js';
+import { type Pricing, zeroed } from './pricing.js';
 import { isErrorStatus } from './provider-error.js';
 import { StreamUsage } from './stream-usage.js';
 import { type LlmUsage, plainUsage } from './usage.js';
@@ -21,17 +22,15 @@ export interface MeterTerms {
   warnOfNoUsage: (advice: string | undefined) => void;
 }
 
-type StreamEnd = 'completed' | 'failed' | 'left' | 'cut';
-
 /** Keeps a reservation in step with a reply or a stream, and settles it once. */
-export class Meter {
+export class Meter implements Gauge {
   private readonly used: StreamUsage;
   private heldInput: number;
   private heldOutput: number;
   /** The output that an extension reserves beyond what has been made. */
   private step: number;
   private hasResized = false;
-  private settling: Promise<void> | undefined;
+  private hasEnded = false;
 
   constructor(
     private readonly terms: MeterTerms,
@@ -47,25 +46,35 @@ export class Meter {
     return this.reservation.signal;
   }
 
-  get hasEnded(): boolean {
-    return this.settling !== undefined;
-  }
-
-  /** Counts an item. Returns false if it may not be passed on until {@link makeRoom} has resolved. */
-  count(item: unknown): boolean {
+  /** An item is passed on once it is paid for. */
+  item(item: unknown): Promise<void> | undefined {
     const { used } = this;
     used.addItem(item);
     // What a finished call used beyond its reservation is an overrun, which no cut could prevent.
-    if ((used.isFinal && !used.isInLoop) || used.calls.length === 0) return true;
+    if ((used.isFinal && !used.isInLoop) || used.calls.length === 0) return;
     const mustShrink = this.terms.reserveAhead !== undefined && !this.hasResized;
     const fits =
       used.output <= this.heldOutput &&
       this.inputSoFar() + used.output <= this.heldInput + this.heldOutput;
-    return (fits && !mustShrink) || this.reservation.isClosed;
+    return (fits && !mustShrink) || this.reservation.isClosed ? undefined : this.makeRoom();
+  }
+
+  /** Settles at a reply's usage. */
+  reply(reply: unknown): Promise<void> {
+    this.used.addReply(reply);
+    return this.end({ how: 'complete' });
+  }
+
+  /** Settles, and stops the provider if it has not stopped by itself. It never rejects. */
+  end(ending: Ending): Promise<void> {
+    this.hasEnded = true;
+    const settling = this.settle(ending).catch((error) => logFault('Settling an LLM call', error));
+    if (ending.how === 'left' || ending.how === 'cut') this.reservation.abort(ending.error);
+    return settling;
   }
 
   /** Brings the reservation to what has been made and a step more. Rejects if the stream must be cut. */
-  async makeRoom(): Promise<void> {
+  private async makeRoom(): Promise<void> {
     const { estimate, pricing } = this.terms;
     const deadline = performance.now() + MAX_WAIT_MS;
     const input = this.inputSoFar();
@@ -87,44 +96,6 @@ export class Meter {
     }
   }
 
-  /** Settles at a reply's usage. */
-  reply(reply: unknown): Promise<void> {
-    this.used.addReply(reply);
-    return this.end('completed', false);
-  }
-
-  /** The source has ended. An SDK ends its stream quietly when it is aborted, too. */
-  complete(): Promise<void> {
-    return this.used.failure ? this.end('failed', true) : this.end('completed', false);
-  }
-
-  /** The source has thrown. */
-  fail(error: unknown): Promise<void> {
-    this.used.fail(error);
-    return this.end('failed', true);
-  }
-
-  /**
-   * Nobody wants the rest.
-   *
-   * @param isReading Whether the source is at work on its next item.
-   */
-  leave(isReading: boolean): Promise<void> {
-    return this.stop('left', isReading || this.used.runsAhead, undefined);
-  }
-
-  /** {@link makeRoom} has rejected, or an item could not be counted. */
-  cut(error: unknown): Promise<void> {
-    return this.stop(error instanceof RateLimitException ? 'cut' : 'left', false, error);
-  }
-
-  private stop(ending: StreamEnd, isBusy: boolean, reason: unknown): Promise<void> {
-    if (this.settling) return this.settling;
-    const settling = this.end(ending, isBusy);
-    this.reservation.abort(reason);
-    return settling;
-  }
-
   /** The first call's input is taken at its estimate, so that only later calls can outgrow it. */
   private inputSoFar(): number {
     const { used } = this;
@@ -132,24 +103,24 @@ export class Meter {
     return used.calls.length === 1 ? input : used.input + (used.lacksInput ? input : 0);
   }
 
-  /** Never rejects. */
-  private end(ending: StreamEnd, isBusy: boolean): Promise<void> {
-    return (this.settling ??= this.settle(ending, isBusy).catch((error: unknown) =>
-      logFault('Settling an LLM call', error),
-    ));
-  }
-
-  private async settle(ending: StreamEnd, isBusy: boolean): Promise<void> {
+  private async settle({ how, error, isReading, unread = [] }: Ending): Promise<void> {
     const { used, reservation, terms } = this;
     const { estimate, pricing } = terms;
     if (reservation.isClosed) return;
-    const hasBegun = used.input + used.output > 0;
-    if (terms.refundErrors && !hasBegun && isErrorStatus(used.failure?.error)) {
-      const nothing = pricing.costOf([estimate]).then(zeroed);
-      return reservation.close(nothing, { estimated: false, mayRefund: true });
+    try {
+      for (const item of unread) used.addItem(item);
+    } catch {
+      // The fault that cut the stream may come again, and has been reported once.
     }
+    if (how === 'failed') used.fail(error);
+    // An SDK ends its stream quietly when it is aborted, too.
+    const isComplete = how === 'complete' && !used.failure;
+    const isBusy = how === 'left' ? isReading || used.runsAhead : !isComplete && how !== 'cut';
+    const hasBegun = used.input + used.output > 0;
+    if (terms.refundErrors && !hasBegun && isErrorStatus(used.failure?.error))
+      return reservation.close(pricing.costOf([estimate]).then(zeroed), 'exact');
 
-    if (ending === 'completed') used.complete();
+    if (isComplete) used.complete();
     // A loop that breaks off after asking for a tool may have sent its next request already.
     const last = used.calls.at(-1);
     if (
@@ -160,15 +131,13 @@ export class Meter {
       used.enter();
     }
     const estimated = !used.isExact;
-    if (estimated && ending === 'completed') terms.warnOfNoUsage(used.reader?.advice);
+    if (estimated && isComplete) terms.warnOfNoUsage(used.reader?.advice);
 
     const paysAsItGoes = terms.reserveAhead !== undefined && this.hasResized && used.isLegible;
-    const paysAsCounted = ending === 'cut' || paysAsItGoes;
-    const cost: Promise<LlmAmounts> = pricing.costOf(
-      used.usages(estimate, paysAsCounted ? 0 : estimate.output),
-    );
+    const paysAsCounted = (how === 'cut' && error instanceof RateLimitException) || paysAsItGoes;
+    const cost = pricing.costOf(used.usages(estimate, paysAsCounted ? 0 : estimate.output));
     // With no figure from the provider, a reservation that was made larger than the estimate stands.
-    const mayRefund = !estimated || used.input > 0 || this.hasResized;
-    return reservation.close(cost, { estimated, mayRefund });
+    const mayRefund = used.input > 0 || this.hasResized;
+    return reservation.close(cost, estimated ? (mayRefund ? 'estimated' : 'partial') : 'exact');
   }
 }

@@ -1,37 +1,21 @@
+import { OpenReservation, type Reservation } from '../limiter/charge/reservation.js';
 import type { Decision } from '../limiter/decision.js';
-import { type Closing, OpenReservation, type Reservation } from '../limiter/reservation.js';
-import type { RateLimitRequest } from '../policy/request.js';
 import type { LlmAmounts } from './pricing.js';
 
 /** What a meter uses of a reservation. */
-export type MeteredReservation = Pick<OpenReservation, 'signal' | 'isClosed' | 'abort'> & {
-  resize(total: LlmAmounts, maxWaitMs: number): Promise<Decision>;
-  close(actual: Promise<LlmAmounts>, closing: Closing): void | Promise<void>;
-};
+export type MeteredReservation = Pick<
+  OpenReservation,
+  'signal' | 'isClosed' | 'abort' | 'resize' | 'close'
+>;
 
-/** The request that a reservation was made for, if it knows one. */
-export function requestOf(reservation: Reservation): RateLimitRequest | undefined {
-  return reservation instanceof OpenReservation ? reservation.request : undefined;
-}
-
-/**
- * Takes a reservation over. Only the first settle counts, so a second meter's calls would be free.
- *
- * @param estimate Works out what the reservation holds.
- */
+/** @param estimate Works out what the reservation holds. */
 export function takeOver(
   reservation: Reservation,
   estimate: () => Promise<LlmAmounts>,
 ): MeteredReservation {
-  if (!(reservation instanceof OpenReservation)) return new StandIn(reservation, estimate);
-  if (reservation.isClosed || reservation.isTracked) {
-    throw new Error(
-      `This reservation is ${reservation.isClosed ? 'settled' : 'tracked'} already. ` +
-        'Reserve for each call, or chain the calls into one stream',
-    );
-  }
-  reservation.isTracked = true;
-  return reservation;
+  return reservation instanceof OpenReservation
+    ? reservation.track()
+    : new StandIn(reservation, estimate);
 }
 
 /** Meters a test's own `Reservation` through its public methods, which cannot give back early. */

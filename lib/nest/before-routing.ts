@@ -1,42 +1,42 @@
 import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
-import { Admission, type LimiterContext, type Terms } from '../limiter/admission.js';
-import { checkNames, CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
-import { EarlyRequest, LATER } from '../policy/early-request.js';
-import { ruleWith } from '../policy/read-limit.js';
-import type { FromRequest, RateLimitRequest } from '../policy/request.js';
+import { Admission, type Terms } from '../limiter/admission.js';
+import { type LimiterContext, stepsOf } from '../limiter/service-terms.js';
+import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
+import type { RateLimitRequest } from '../policy/request.js';
 import { type Rule, ruleOf } from '../policy/rule.js';
-import { RuleCompiler } from '../policy/rule-compiler.js';
 import type { AddressReader } from '../transports/address/address-reader.js';
+import type { LimitHeaders } from '../transports/headers/limit-headers.js';
 import { writeRetryHeaders } from '../transports/headers/retry-headers.js';
 import { headerTargetOf } from '../transports/http.js';
 import type { Step } from '../transports/platforms.js';
 import { KnownRequest, LazyEarlyRequest, type RequestSource } from '../transports/request-views.js';
 import type { Origin } from '../transports/transport.js';
-import type { Runtime } from './runtime.js';
 
 const PLACE = 'The beforeRouting option';
 
 /** The `beforeRouting` option: one decision for each HTTP request, before the app sees it. */
 export class BeforeRouting {
   readonly terms: Terms;
-  private readonly context: LimiterContext;
 
   /** Throws if the policy has a limit that cannot be decided there. */
   constructor(
-    policy: CompiledPolicy,
-    private readonly runtime: Runtime,
+    { items, rules, choose, scope }: CompiledPolicy,
+    context: LimiterContext,
+    private readonly addresses: AddressReader,
+    private readonly headers: LimitHeaders,
   ) {
-    const { engine, reader, enabled, dryRun, skip } = runtime;
-    checkRules(policy.rules);
-    this.context = { engine, reader, enabled, dryRun, skip: skip && ifKnown(skip) };
+    checkRules(rules);
     this.terms = {
-      items: itemsOf(policy),
-      policies: [policy.scope.label],
+      engine: context.engine,
+      items,
+      steps: stepsOf(items, context),
+      policies: [scope.label],
       place: PLACE,
       mode: 'consume',
       settles: false,
-      pricing: undefined,
-      check: policy.choose && ((claims) => checkRules(claims.map(ruleOf))),
+      prepare: (claims) => choose && checkRules(claims.map(ruleOf)),
+      // `!user` would exempt everyone.
+      viewForSkip: (request) => (request as UnroutedRequest).wary,
     };
   }
 
@@ -54,12 +54,12 @@ export class BeforeRouting {
 
   /** Returns the refusal, or undefined. */
   private decide(request: Origin, reply: unknown): MaybePromise<unknown> {
-    const { headers, reader } = this.runtime;
-    const view = new UnroutedRequest(request, reader.addresses);
-    const admission = new Admission(this.context, this.terms);
-    return andThen(admission.runForRequest(view), () => {
+    const { headers } = this;
+    const view = new UnroutedRequest(request, this.addresses);
+    const admission = new Admission(this.terms);
+    return andThen(admission.run(view), () => {
       const { claims } = admission;
-      const refusal = admission.isRefused ? admission.refusal() : undefined;
+      const refusal = admission.isRefused ? admission.refusal : undefined;
       const response = headerTargetOf(reply);
       if (!response || claims.length === 0) return refusal;
       headers.write({ claims, hasCost: false, view: refusal ? view : view.wary }, response, false);
@@ -99,31 +99,6 @@ function obstacleTo({ key, holdsSlots, count }: Rule): string | undefined {
   if (key === 'user') return "key: 'user', since no guard has run by then";
   if (holdsSlots) return 'concurrency, since it does not follow a request to its end';
   return count === 'all' ? undefined : 'count, since its charge stays whatever follows';
-}
-
-/** The policy's limits, on the same budgets, with each `skip` made to answer at once. */
-function itemsOf({ choose, rules, scope }: CompiledPolicy): readonly Resolvable[] {
-  if (!choose) return rules.map(withPromptSkip);
-  return [new CompiledPolicy(choose, new PromptSkipCompiler(scope))];
-}
-
-class PromptSkipCompiler extends RuleCompiler {
-  override compile(limit: unknown): Rule {
-    return withPromptSkip(super.compile(limit));
-  }
-}
-
-function withPromptSkip(rule: Rule): Rule {
-  return rule.skip ? ruleWith({ ...rule, skip: ifKnown(rule.skip) }, rule) : rule;
-}
-
-/** A `skip` that reaches for what is not known yet counts as false. `!user` would exempt everyone. */
-function ifKnown(skip: FromRequest<unknown>): FromRequest<unknown> {
-  return (request) =>
-    andThen(
-      EarlyRequest.ask(skip, (request as UnroutedRequest).wary),
-      (answer: unknown) => answer !== LATER && answer,
-    );
 }
 
 /** A request that has no user, no body and no handler yet. */

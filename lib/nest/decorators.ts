@@ -2,7 +2,7 @@ import { createParamDecorator, type Type } from '@nestjs/common';
 import type { Cost } from '../policy/cost.js';
 import type { Duration, Key, Numeric, Policy } from '../policy/limit.js';
 import type { FromRequest, RateLimitRequest, RequestBody, RequestUser } from '../policy/request.js';
-import { admittedCall } from './calls/call-context.js';
+import { admittedCall } from './calls/call.js';
 import { bindGuard } from './discovery/bindings.js';
 import { type Declarations, declare } from './discovery/declarations.js';
 

@@ -1,41 +1,47 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import { rpc, whileDeciding } from '../transports/rpc.js';
-import { callAmongGuards, shareAmongGuards } from './calls/call-context.js';
-import { HandlerCall } from './calls/handler-call.js';
+import type { LogThrottle } from '../limiter/telemetry/log.js';
+import { whileDeciding } from '../transports/rpc.js';
+import { Call } from './calls/call.js';
 import { isDecorated } from './discovery/declarations.js';
 import { methodNameOf, type PlanRegistry } from './discovery/plan-registry.js';
-import { noteGlobalReach } from './hybrid-stand-in.js';
-import { unsupported } from './internals.js';
-import type { Runtime } from './runtime.js';
+import { unsupported } from './internals/framework.js';
+import { noteGlobalReach } from './internals/hybrid-stand-in.js';
+
+/**
+ * The guards of one call share an execution context, so that carries the call between them. It is
+ * `null` for a handler that has no limits, and undefined until the first guard has run.
+ */
+export const CALL = Symbol('rate limited call');
+
+export type SharedContext = ExecutionContext & { [CALL]?: Call | null };
 
 /** The app's first global guard. It starts each call that has limits. */
 export class EarlyGuard implements CanActivate {
   constructor(
     private readonly plans: PlanRegistry,
-    private readonly runtime: Runtime,
+    private readonly throttle: LogThrottle,
   ) {}
 
   canActivate(context: ExecutionContext): MaybePromise<boolean> {
-    noteGlobalReach(context, this.runtime.engine.reporter.throttle);
+    if (context.getType() === 'rpc') noteGlobalReach(context, this.throttle);
     return this.begin(context);
   }
 
   /** Does nothing for a call that has begun already. */
-  begin(context: ExecutionContext): MaybePromise<boolean> {
-    if (callAmongGuards(context) !== undefined) return true;
+  begin(context: SharedContext): MaybePromise<boolean> {
+    if (context[CALL] !== undefined) return true;
     const plan = this.plans.find(context);
-    const call = plan ? new HandlerCall(plan, this.runtime, context) : null;
-    shareAmongGuards(context, call);
-    return call ? attended(call, call.beforeGuards()) : true;
+    const call = (context[CALL] = plan ? new Call(plan, context) : null);
+    return call ? pass(call, false) : true;
   }
 }
 
 /** The last guard of a handler. All apps in a process share a method's guards, so it has no state. */
 export const lateGuard: CanActivate = {
-  canActivate(context) {
-    const call = callAmongGuards(context);
-    if (call) return attended(call, call.afterGuards());
+  canActivate(context: SharedContext) {
+    const call = context[CALL];
+    if (call) return pass(call, true);
     // An app without the module may share a handler that another app's `default` limits.
     if (call === null || !isDecorated(context.getClass(), methodNameOf(context.getHandler())))
       return true;
@@ -43,7 +49,8 @@ export const lateGuard: CanActivate = {
   },
 };
 
-function attended(call: HandlerCall, answer: MaybePromise<boolean>): MaybePromise<boolean> {
-  if (typeof answer === 'boolean' || call.plan.transport !== rpc) return answer;
+function pass(call: Call, isLate: boolean): MaybePromise<boolean> {
+  const answer = call.pass(isLate);
+  if (typeof answer === 'boolean' || call.plan.handler.transport !== 'rpc') return answer;
   return whileDeciding(call.context.getArgs(), answer);
 }

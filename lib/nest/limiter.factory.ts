@@ -1,5 +1,4 @@
 import { PolicyLimiter } from '../limiter/policy-limiter.js';
-import { serviceTermsOf } from '../limiter/service-terms.js';
 import type { Policy } from '../policy/limit.js';
 import type { Runtime } from './runtime.js';
 
@@ -23,6 +22,6 @@ export class LimiterFactory {
    */
   create(name: string, policy: Policy): PolicyLimiter {
     const compiled = this.#runtime.policies.compileNamed(name, policy);
-    return new PolicyLimiter(this.#runtime, serviceTermsOf([compiled], this.#runtime.reader));
+    return new PolicyLimiter(this.#runtime, [compiled]);
   }
 }

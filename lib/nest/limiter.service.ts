@@ -11,8 +11,7 @@ import type {
 } from '../limiter/call-options.js';
 import type { Decision } from '../limiter/decision.js';
 import { type LimitUsage, PolicyLimiter } from '../limiter/policy-limiter.js';
-import type { Reservation } from '../limiter/reservation.js';
-import { serviceTermsOf } from '../limiter/service-terms.js';
+import type { Reservation } from '../limiter/charge/reservation.js';
 import type { ChargeEvent, RateLimitEvent } from '../limiter/telemetry/events.js';
 import type { Duration } from '../policy/limit.js';
 import type { StoreHealth } from '../stores/store.js';
@@ -127,7 +126,8 @@ export class LimiterService {
 
   /** Asks the store now, within `storeTimeout`. It never rejects. */
   health(): Promise<StoreHealth> {
-    return this.#runtime.enabled ? this.#runtime.engine.health() : Promise.resolve({ up: true });
+    const { enabled, engine } = this.#runtime;
+    return enabled ? engine.store.health() : Promise.resolve({ up: true });
   }
 
   /**
@@ -159,7 +159,7 @@ export class LimiterService {
     const policies = [...new Set(names)].map((name) =>
       runtime.policies.find(name, 'LimiterService'),
     );
-    return new PolicyLimiter(runtime, serviceTermsOf(policies, runtime.reader));
+    return new PolicyLimiter(runtime, policies);
   }
 }
 

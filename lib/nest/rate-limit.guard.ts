@@ -5,10 +5,9 @@ import {
   Injectable,
   Optional,
 } from '@nestjs/common';
-import { callAmongGuards } from './calls/call-context.js';
 import { isDecorated } from './discovery/declarations.js';
 import { methodNameOf } from './discovery/plan-registry.js';
-import { EarlyGuard } from './guards.js';
+import { CALL, EarlyGuard, type SharedContext } from './guards.js';
 
 /**
  * Enforces `@RateLimit`, `@TokenCost` and the module's `default` and `always`. The module binds it
@@ -30,7 +29,7 @@ export class RateLimitGuard implements CanActivate {
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     if (this.#early) return this.#early.begin(context);
     // A global binding made with `new` has no module, and runs after the module's own.
-    if (callAmongGuards(context) !== undefined) return true;
+    if ((context as SharedContext)[CALL] !== undefined) return true;
     const type = context.getClass();
     const method = methodNameOf(context.getHandler());
     if (!isDecorated(type, method)) return true;

@@ -8,7 +8,7 @@ import {
 import { readFields } from '../core/loose-input.js';
 import { Explorer } from './discovery/explorer.js';
 import { EarlyGuard } from './guards.js';
-import { bindBeforeTheApp, globalGuardsOf, graphqlOptionsIn } from './internals.js';
+import { bindBeforeTheApp, globalGuardsOf, graphqlOptionsIn } from './internals/framework.js';
 import { LimiterFactory } from './limiter.factory.js';
 import { LimiterService } from './limiter.service.js';
 import {
@@ -77,7 +77,7 @@ function bindGlobally(
       'RateLimitModule is imported twice. It is global: keep one forRoot(), in the root module',
     );
   }
-  const guard = new EarlyGuard(explorer.registry, runtime);
+  const guard = new EarlyGuard(explorer.registry, runtime.engine.reporter.throttle);
   bindBeforeTheApp(config, guard, new RateLimitFilter(host));
   return guard;
 }

@@ -6,12 +6,12 @@ import type {
 } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import { Engine } from '../limiter/engine.js';
-import type { ServiceContext } from '../limiter/service-terms.js';
+import type { LimiterContext } from '../limiter/service-terms.js';
 import { logger, LogThrottle } from '../limiter/telemetry/log.js';
 import { Metrics } from '../limiter/telemetry/metrics.js';
 import { Reporter } from '../limiter/telemetry/reporter.js';
 import type { PolicyRegistry } from '../policy/policy-registry.js';
-import type { FromRequest } from '../policy/request.js';
+import { Exemption } from '../policy/resolution.js';
 import { MemoryStore } from '../stores/memory-store.js';
 import { AddressKeys } from '../transports/address/address-key.js';
 import { AddressReader } from '../transports/address/address-reader.js';
@@ -19,12 +19,12 @@ import { platformTrust } from '../transports/address/proxy-trust.js';
 import { LimitHeaders } from '../transports/headers/limit-headers.js';
 import { RequestReader } from '../transports/request-reader.js';
 import { BeforeRouting } from './before-routing.js';
-import { afterServerCloses } from './internals.js';
+import { afterServerCloses } from './internals/framework.js';
 import type { Settings } from './settings.js';
 
 /** The parts that one app's guard, service and factory share, put together from its settings. */
 export class Runtime
-  implements ServiceContext, OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown
+  implements LimiterContext, OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown
 {
   readonly engine: Engine;
   readonly reader: RequestReader;
@@ -32,7 +32,7 @@ export class Runtime
   readonly headers: LimitHeaders;
   readonly enabled: boolean;
   readonly dryRun: boolean;
-  readonly skip: FromRequest<unknown> | undefined;
+  readonly exemption: Exemption | undefined;
   readonly beforeRouting: BeforeRouting | undefined;
   /** Whether counts are kept outside the process, where they can be out of reach. */
   readonly hasSharedStore: boolean;
@@ -64,14 +64,16 @@ export class Runtime
     );
     this.enabled = settings.enabled;
     this.dryRun = dryRun;
-    this.skip = settings.skip;
+    this.exemption = settings.skip && new Exemption(settings.skip, dryRun);
     this.hasSharedStore = !(store instanceof MemoryStore);
-    this.beforeRouting = settings.beforeRouting && new BeforeRouting(settings.beforeRouting, this);
+    this.beforeRouting =
+      settings.beforeRouting &&
+      new BeforeRouting(settings.beforeRouting, this, addresses, this.headers);
     if (!settings.store && settings.enabled) warnOfWorkers();
   }
 
   async onModuleInit(): Promise<void> {
-    if (this.enabled) await this.engine.start();
+    if (this.enabled) await this.engine.store.start();
   }
 
   /**

@@ -67,6 +67,25 @@ export function amountOf(
   return amount;
 }
 
+/** A cost that has been checked and rounded up: one amount, or one for each unit. */
+export type Amounts = number | ReadonlyMap<string, number>;
+
+/** Throws unless `cost` suits all of a call's limits. */
+export function readAmounts(cost: unknown, limits: readonly Priced[], subject: string): Amounts {
+  const byUnit = isByUnit(cost) ? new Map<string, number>() : undefined;
+  let amount = 0;
+  for (const own of limits) {
+    if (!own.rule.takesCost) continue;
+    amount = amountOf(cost, own, limits, subject);
+    byUnit?.set(own.rule.unit, amount);
+  }
+  return byUnit ?? amount;
+}
+
+export function amountInUnit(amounts: Amounts, unit: string): number {
+  return typeof amounts === 'number' ? amounts : (amounts.get(unit) as number);
+}
+
 /** One amount of a cost, rounded up. */
 export function amountFor(
   { rule, limit }: Priced,

@@ -81,21 +81,17 @@ export function budgetsOf({ budgets }: Rule, period: Calendar | undefined): Budg
   return period ? (budgets as Record<PeriodUnit, Budgets>)[period.every] : (budgets as Budgets);
 }
 
-/** The most that may be in use. A limit of 0 admits nothing and `Infinity` all, whatever the burst. */
-function capacityOf(amount: number, burst: number | undefined): number {
-  return burst === undefined || amount === 0 || amount === Infinity ? amount : burst;
-}
-
 /** A claim for one request, to be spent for good. */
 export function claimFor(
   rule: Rule,
   { amount, burst, period }: Allowance,
   key: string,
-  counts: keyof Budgets = 'byKey',
+  isAddress: boolean = false,
 ): RuleClaim {
-  const pair = budgetsOf(rule, period);
-  const budget = counts === 'byKey' ? pair.byKey : pair.byAddress;
-  const claim = new Claim(rule, budget, key, capacityOf(amount, burst));
+  const { byKey, byAddress } = budgetsOf(rule, period);
+  // A limit of 0 admits nothing and `Infinity` all, whatever the burst.
+  const capacity = burst === undefined || amount === 0 || amount === Infinity ? amount : burst;
+  const claim = new Claim(rule, isAddress ? byAddress : byKey, key, capacity);
   if (burst !== undefined) claim.rate = Math.min(amount, MAX_LIMIT);
   claim.calendar = period;
   claim.blockMs = rule.blockMs;

@@ -34,6 +34,20 @@ export type Spending = 'nothing' | 'final' | 'refundable';
 /** The wait that a full concurrency limit suggests. Nobody knows when a slot will be freed. */
 export const SLOT_WAIT_MS = 1000;
 
+/** A receipt, with what the outage layer has noted on it. A copy of it carries the same. */
+export interface ClaimReceipt extends Receipt {
+  /**
+   * Present for a charge that was decided without the server.
+   *
+   * - `'unsent'`: whoever holds it tells the store with `owe`, once it is final.
+   * - `'unanswered'`: the server may have it, under a receipt that this process never got.
+   * - `'private'`: the server is never to hear of it.
+   */
+  local?: 'unsent' | 'unanswered' | 'private';
+  /** The server made the charge, and this holds its slot locally while it cannot be renewed. */
+  standIn?: Receipt;
+}
+
 /** What `record`, `credit` and `alert` may be told beside an amount. */
 export interface AdjustmentTerms {
   /** The operation takes effect once for this text and this caller's key, among all processes. */
@@ -57,7 +71,7 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
   /** How long a refusal, or `block`, locks the key out. */
   blockMs = 0;
   /** The charge to refund or renew: its receipt, or a copy of that with what is left of it. */
-  corrects: Receipt | undefined = undefined;
+  corrects: ClaimReceipt | undefined = undefined;
   /** Present for a quota. */
   calendar: Calendar | undefined = undefined;
   adjustment: AdjustmentTerms | undefined = undefined;
@@ -72,7 +86,7 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
   /** How much was really charged or given back. */
   amount = 0;
   /** Names a `'refundable'` charge that was made. */
-  receipt: Receipt | undefined = undefined;
+  receipt: ClaimReceipt | undefined = undefined;
   /** The period in which a quota counts. */
   period: Period | undefined = undefined;
   /** The adjustment's id was known, so nothing was done. */
@@ -109,6 +123,16 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     return claim;
   }
 
+  /** A new claim that asks the same. */
+  copy(): Claim<Rule> {
+    const claim = this.another(this.cost, this.spending);
+    claim.pending = this.pending;
+    claim.blockMs = this.blockMs;
+    claim.corrects = this.corrects;
+    claim.adjustment = this.adjustment;
+    return claim;
+  }
+
   /** The claim that refunds all that this one was charged. */
   reversal(): Claim<Rule> {
     const refund = this.another(this.amount);
@@ -123,6 +147,18 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     this.inUseMs = inUseMs;
     this.blockedMs = blockedMs;
     this.period = period;
+  }
+
+  /** Takes over the answer to a copy of it, as that stands `ageMs` later. */
+  takeAnswer(copy: Claim, ageMs: number = 0): void {
+    this.updateFrom(copy);
+    this.retryAfterMs = Math.max(copy.retryAfterMs - ageMs, 0);
+    this.inUseMs = Math.max(copy.inUseMs - ageMs, 0);
+    this.blockedMs = Math.max(copy.blockedMs - ageMs, 0);
+    this.amount = copy.amount;
+    this.receipt = copy.receipt;
+    this.isRepeat = copy.isRepeat;
+    this.degraded = copy.degraded;
   }
 
   /** Sets the answer to that of a key that was never seen and is left alone. */

@@ -63,8 +63,6 @@ class LocalStore implements Store, Accounts {
     this.keyspace = this.newKeyspace();
   }
 
-  confirm(): void {}
-
   async start(): Promise<void> {}
 
   async health(): Promise<StoreHealth> {

@@ -1,4 +1,3 @@
-import type { Receipt } from '../core/algorithms/tally.js';
 import type { Clock } from '../core/clock.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Claim } from './claim.js';
@@ -45,8 +44,11 @@ export interface RunOptions {
 export interface Store {
   /** Writes an answer into each claim. It returns a promise only if it has to ask a server. */
   run(operation: Operation, claims: readonly Claim[], options?: RunOptions): MaybePromise<void>;
-  /** Tells that nothing more will be refunded of a charge that was `degraded`. */
-  confirm(receipt: Receipt): void;
+  /**
+   * Has a cost delivered that was decided at `time` without the server, and is final. A negative
+   * amount takes some of that back. Only a store that gives `'unsent'` receipts has it.
+   */
+  owe?(claim: Claim, amount: number, time: number): void;
   /** Rejects if the store can never work. One that is merely down is no reason. */
   start(): Promise<void>;
   /** Never rejects. */

@@ -5,7 +5,7 @@ import { type Observable, of, throwError } from 'rxjs';
 import { LONGEST_TIMER_MS } from '../core/background.js';
 import { whenCancelled } from './connection-events.js';
 import { payloadOf } from './error-payload.js';
-import type { Origin, WatchResponse } from './transport.js';
+import type { Origin, OnResponseEnd } from './transport.js';
 
 /** What is used of grpc-js's `Metadata`. */
 export interface Metadata {
@@ -103,25 +103,25 @@ export function watchCaller(args: unknown[], onLeave: () => void): (() => void) 
 }
 
 /** A `@GrpcStreamCall` handler returns at once, and answers later through its arguments. */
-export function streamResponseOf(args: unknown[]): WatchResponse | undefined {
+export function watchStreamResponse(args: unknown[], onEnd: OnResponseEnd): boolean {
   const call = streamCallOf(args);
-  if (!call) return undefined;
-  return (onEnd) => {
-    if (call.cancelled) return onEnd(undefined);
-    let hasEnded = false;
-    const end = (status: number | undefined): void => {
-      if (!hasEnded) onEnd(status);
-      hasEnded = true;
-    };
-    call
-      .on('error', () => end(500))
-      .on('finish', () => end(200))
-      .on('cancelled', () => end(undefined));
-    const respond = args[1];
-    if (typeof respond !== 'function') return;
+  if (!call) return false;
+  let hasEnded = false;
+  const end: OnResponseEnd = (status) => {
+    if (!hasEnded) onEnd(status);
+    hasEnded = true;
+  };
+  if (call.cancelled) end(undefined);
+  call
+    .on('error', () => end(500))
+    .on('finish', () => end(200))
+    .on('cancelled', () => end(undefined));
+  const respond = args[1];
+  if (typeof respond === 'function') {
     args[1] = (error: unknown, ...reply: unknown[]): unknown => {
       end(error ? 500 : 200);
       return respond(error, ...reply);
     };
-  };
+  }
+  return true;
 }

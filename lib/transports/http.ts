@@ -4,7 +4,7 @@ import { detached } from '../core/background.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import { whenClosed } from './connection-events.js';
 import { writeRetryHeaders } from './headers/retry-headers.js';
-import type { HeaderTarget, Origin, Transport } from './transport.js';
+import type { HeaderTarget, OnResponseEnd, Origin, Transport } from './transport.js';
 
 /** Fastify's reply wraps Node's response. Express's response is Node's. */
 function nodeResponseOf(reply: unknown): ServerResponse {
@@ -19,10 +19,7 @@ export function headerTargetOf(reply: unknown): HeaderTarget | undefined {
 
 const CLOSED_STREAM_CHECK_MS = 1000;
 
-function watchResponse(
-  [request, reply]: unknown[],
-  onEnd: (status: number | undefined) => void,
-): void {
+function watchResponse([request, reply]: unknown[], onEnd: OnResponseEnd): true {
   const response = nodeResponseOf(reply);
   const { socket } = request as IncomingMessage;
   const { stream } = response as Partial<Pick<Http2ServerResponse, 'stream'>>;
@@ -35,10 +32,10 @@ function watchResponse(
     onEnd(wasSent ? response.statusCode : undefined);
   };
   const close = (): void => end(response.writableEnded);
-  if (response.destroyed || socket?.destroyed) return close();
   // A serverless adapter's response finishes without `writableEnded`, and HTTP/2's when it is cut.
-  response.on('finish', stream ? close : () => end(true)).on('close', close);
-  if (stream?.session) {
+  response.on('finish', stream ? close : end.bind(undefined, true)).on('close', close);
+  if (response.destroyed || socket?.destroyed) close();
+  else if (stream?.session) {
     // Node emits nothing for a stream that the client closes just as it is answered.
     const check = (): unknown => stream.closed && close();
     const timer = detached(() => setInterval(check, CLOSED_STREAM_CHECK_MS).unref());
@@ -47,6 +44,7 @@ function watchResponse(
     // A pipelined response that still waits for the connection is not told when that closes.
     stopWaiting = whenClosed(socket, close);
   }
+  return true;
 }
 
 export const http: Transport = {
@@ -54,7 +52,7 @@ export const http: Transport = {
   originOf: (args) => args[0] as Origin,
   anchorOf: (args) => args[0] as object,
   headersOf: (args) => headerTargetOf(args[1]),
-  responseOf: (args) => (onEnd) => watchResponse(args, onEnd),
+  watchResponse,
   deliver(exception, host, byDefault) {
     if (exception instanceof RateLimitException) {
       const response = headerTargetOf(host.getArgByIndex(1));

@@ -1,3 +1,4 @@
+import { invalid } from '../core/bounds.js';
 import { adopt, andThen, type MaybePromise } from '../core/maybe-promise.js';
 import type { CallerReader } from '../limiter/service-terms.js';
 import type { EarlyRequest } from '../policy/early-request.js';
@@ -38,6 +39,8 @@ export class RequestReader implements CallerReader {
   }
 
   requestOf(caller: object): MaybePromise<RateLimitRequest> {
+    if (Array.isArray(caller) || caller instanceof Promise)
+      throw invalid('The caller', 'a string, a number or a request', caller.constructor.name);
     if (caller instanceof KnownRequest || isCopyOfView(caller)) return caller;
     const origin = originOfSocket(caller) ?? originOfConnection(caller) ?? originOfRequest(caller);
     const source = { raw: caller, context: undefined, handler: '', address: undefined };

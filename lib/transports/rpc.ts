@@ -9,8 +9,8 @@ import {
   failCall,
   grpcCallOf,
   grpcMetadataOf,
-  streamResponseOf,
   watchCaller,
+  watchStreamResponse,
 } from './grpc.js';
 import { isKafka, keepInGroup } from './kafka.js';
 import { takeDelivery } from './rabbitmq.js';
@@ -41,7 +41,7 @@ export const rpc: Transport = {
   }),
   // All the handlers of an event share its payload and its context.
   anchorOf: (args) => addedAnchor(args, Math.max(args.length, POSITIONS_READ)),
-  responseOf: streamResponseOf,
+  watchResponse: watchStreamResponse,
   watchClient(args, onLeave) {
     // An event goes on without its sender. It only leaves a line, so that its server can close.
     if (isEvent(args[1])) return whenClosing(args[1], () => undecided.has(args) && onLeave());

@@ -27,8 +27,8 @@ export interface Origin {
 /** Node's own response, while its headers have not been sent. */
 export type HeaderTarget = Pick<ServerResponse, 'setHeader' | 'removeHeader'>;
 
-/** Calls back once: with the HTTP status or its like, or with undefined if the client left first. */
-export type WatchResponse = (onEnd: (status: number | undefined) => void) => void;
+/** Is called once: with the HTTP status or its like, or with undefined if the client left first. */
+export type OnResponseEnd = (status: number | undefined) => void;
 
 /** Everything that differs between transports. `args` are the arguments that Nest passes round. */
 export interface Transport {
@@ -45,8 +45,8 @@ export interface Transport {
   headersOf?(args: unknown[]): HeaderTarget | undefined;
   /** Whether one response answers several calls, so that it is no refusal even if one of them is. */
   readonly sharesResponse?: boolean;
-  /** Returns a way to learn when the response has ended, or undefined where the result is the response. */
-  responseOf?(args: unknown[]): WatchResponse | undefined;
+  /** Tells when the response has ended. Returns false where the result is the response. */
+  watchResponse?(args: unknown[], onEnd: OnResponseEnd): boolean;
   /** Where no response shows it: tells when the client has left, and returns how to stop watching. */
   watchClient?(args: unknown[], onLeave: () => void): (() => void) | undefined;
   /** Sends one of this package's exceptions in the transport's own way, as a filter would. */

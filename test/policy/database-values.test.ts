@@ -187,8 +187,21 @@ describe.each(PLATFORMS)('a cost on %s', (platform) => {
     expect(await limiter.usage('plan', '127.0.0.1')).toMatchObject([{ used: 2 }]);
   });
 
-  it('that misspells a unit is a logged 500', async () => {
-    const { get, logs } = await start({ unit: 'output' }, () => ({ ouput: 1 }));
+  it.each([{}, { ouput: 1 }, { requests: 1 }])(
+    'that has none of the units, as %j, is a 400 that is logged once a minute',
+    async (sent) => {
+      const { get, logs, limiter } = await start({ unit: 'output' }, () => sent);
+      expect(await statuses(2, () => get('/'))).toEqual([400, 400]);
+      expect(logs.error).toEqual([expect.stringMatching(/Limited\.get.*'output'/)]);
+      expect(await limiter.usage('plan', '127.0.0.1')).toMatchObject([{ used: 0 }]);
+    },
+  );
+
+  it('that has one of its units and lacks another is a logged 500', async () => {
+    const limits = ['input', 'output'].map((unit) => perMinute(9, { unit }));
+    const cost = TokenCost(() => ({ input: 1, ouput: 1 }));
+    const controllers = [routeWith(RateLimit(limits), cost)];
+    const { get, logs } = await startApp({ platform, controllers });
     expect((await get('/')).status).toBe(500);
     expect(logs.error).toEqual([expect.stringMatching(/Limited\.get.*'output'.*'ouput'/)]);
   });

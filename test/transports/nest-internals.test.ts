@@ -6,7 +6,7 @@ import { SubscribeMessage, WebSocketGateway, WebSocketServer } from '@nestjs/web
 import { RateLimit } from 'nestjs-token-limiter';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { EarlyGuard } from '../../lib/nest/guards.js';
-import { NEST } from '../../lib/nest/internals.js';
+import { NEST } from '../../lib/nest/internals/framework.js';
 import { PLATFORMS, startApp } from '../support/app.js';
 import { startGraphql } from './support/graphql.js';
 import { NEST_MAJOR } from './support/version.js';

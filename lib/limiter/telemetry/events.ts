@@ -1,6 +1,14 @@
 import type { RateLimitRequest } from '../../policy/request.js';
 import type { Decision } from '../decision.js';
 
+/** Where a call came from, as events tell it. */
+export interface CallOrigin {
+  readonly policies: readonly string[];
+  /** Present if the caller was a bare key. */
+  readonly key: string | undefined;
+  readonly request: RateLimitRequest | undefined;
+}
+
 /** A limit refused a request, or would have but for a dry run. */
 export interface RefusedEvent {
   /** Tells the events apart. */

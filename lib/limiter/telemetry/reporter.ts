@@ -5,10 +5,9 @@ import type { Claim, OutagePolicy } from '../../stores/claim.js';
 import { reasonOf } from '../../stores/shared/failure.js';
 import type { StoreObserver } from '../../stores/store.js';
 import { decisionOf, isEnforced } from '../decision.js';
-import type { CallOrigin } from '../final-cost.js';
 import { Unawaited } from '../unawaited.js';
 import { type Contain, ContainedObservable } from './contained-observable.js';
-import type { ChargeEvent, RateLimitEvent } from './events.js';
+import type { CallOrigin, ChargeEvent, RateLimitEvent } from './events.js';
 import { logFault, logger, type LogThrottle } from './log.js';
 import type { Metrics } from './metrics.js';
 

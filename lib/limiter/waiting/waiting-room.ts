@@ -5,8 +5,7 @@ import type { RuleClaim } from '../../policy/rule.js';
 import { isRefused, SLOT_WAIT_MS } from '../../stores/claim.js';
 import type { RunOptions } from '../../stores/store.js';
 import { leadOf } from '../decision.js';
-import { Line } from './line.js';
-import { lineIdOf, type Wait, Waiter } from './waiter.js';
+import { Line, lineIdOf, type Wait, Waiter } from './line.js';
 
 type Run = (
   operation: 'charge' | 'peek',

@@ -2,15 +2,18 @@ import type { Type } from '@nestjs/common';
 import { invalid } from '../../core/bounds.js';
 import { isRecord, readFields, readFunction } from '../../core/loose-input.js';
 import { adopt, attempt, type MaybePromise } from '../../core/maybe-promise.js';
-import type { CostTerms } from '../../limiter/admission.js';
-import { CHECK, METER, type Metering } from '../../limiter/metering.js';
-import type { OpenReservation } from '../../limiter/reservation.js';
+import {
+  CHECK,
+  METER,
+  type Metering,
+  type OpenReservation,
+} from '../../limiter/charge/reservation.js';
 import type { Reporter } from '../../limiter/telemetry/reporter.js';
 import { BadInputException } from '../../policy/bad-input.exception.js';
 import { amountOf, applyCost, checkCostForm, CostMistake, isByUnit } from '../../policy/cost.js';
 import type { RateLimitRequest } from '../../policy/request.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
-import { injectBeside, type Wrapper } from '../internals.js';
+import { injectBeside, type Wrapper } from '../internals/framework.js';
 
 /** A `CostEstimate`. Its functions are called as its methods. */
 interface Estimate extends Partial<Metering> {
@@ -28,10 +31,12 @@ const MISSING_FIELD =
 const SUBJECT = 'The cost of the request';
 
 /** A handler's `@TokenCost`, checked. */
-export class CostSource implements CostTerms {
+export class CostSource {
   isEstimate = true;
   /** Whether it corrects the estimate from what the handler returns or throws. */
   seesResult = true;
+  hasActual = false;
+  isMetering = false;
 
   /** Until a provider has been resolved, it has no estimate. */
   private source: Estimate = { estimate: undefined };
@@ -46,14 +51,6 @@ export class CostSource implements CostTerms {
   ) {
     this.subject = `@TokenCost on ${label}`;
     if (!isClass(declared)) this.adopt(declared);
-  }
-
-  get hasActual(): boolean {
-    return this.source.actual !== undefined;
-  }
-
-  get isMetering(): boolean {
-    return METER in this.source;
   }
 
   async resolveProvider(beside: Wrapper): Promise<void> {
@@ -99,7 +96,14 @@ export class CostSource implements CostTerms {
       if (cost !== this.source.estimate) checkDigits(cost, claims);
     } catch (error) {
       const { message } = error as Error;
-      if (error instanceof CostMistake) throw new TypeError(`${this.subject}: ${message}`);
+      if (error instanceof CostMistake) {
+        const hasUnit = ({ rule }: RuleClaim): boolean =>
+          rule.takesCost && Object.hasOwn(cost as object, rule.unit);
+        if (!isByUnit(cost) || claims.some(hasUnit))
+          throw new TypeError(`${this.subject}: ${message}`);
+        // A client can send an object in the place of a number, and the app can misspell a unit.
+        this.reporter.fault(this.subject, error);
+      }
       throw new BadInputException(message, error);
     }
   }
@@ -112,8 +116,8 @@ export class CostSource implements CostTerms {
     return this.source.actualOnError?.(error, request);
   }
 
-  meter(result: unknown, reservation: OpenReservation, request: RateLimitRequest): unknown {
-    return this.source[METER]?.(result, reservation, request);
+  meter(result: unknown, reservation: OpenReservation): unknown {
+    return this.source[METER]?.(result, reservation, reservation.request as RateLimitRequest);
   }
 
   private adopt(declared: unknown): void {
@@ -131,6 +135,8 @@ export class CostSource implements CostTerms {
     );
     for (const field of corrections)
       readFunction(Reflect.get(source, field), `${subject}: ${field}`);
+    this.isMetering = METER in source;
+    this.hasActual = source.actual !== undefined && !this.isMetering;
     this.seesResult = corrections.length > 0 || this.isMetering;
     if (typeof source.estimate !== 'function') this.checkConstant(source.estimate);
   }

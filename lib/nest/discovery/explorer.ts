@@ -1,7 +1,7 @@
 import type { OnModuleInit } from '@nestjs/common';
 import type { DiscoveryService } from '@nestjs/core';
-import { wrapHandler } from '../calls/handler-wrapper.js';
-import { checkNestInternals, graphqlOptionsIn, type Wrapper } from '../internals.js';
+import { wrapHandler } from '../internals/handler-wrapper.js';
+import { checkNestInternals, graphqlOptionsIn, type Wrapper } from '../internals/framework.js';
 import type { Runtime } from '../runtime.js';
 import { bindPlan, bindServers, bindTransport, unbindGuard } from './bindings.js';
 import { checkFieldResolvers, type GraphqlOptions } from './field-resolvers.js';

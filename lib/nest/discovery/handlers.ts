@@ -1,6 +1,6 @@
 import { MetadataScanner } from '@nestjs/core';
 import type { TransportName } from '../../transports/transport.js';
-import { lastingNameOf, metadataOf, NEST, type Wrapper } from '../internals.js';
+import { lastingNameOf, metadataOf, NEST, type Wrapper } from '../internals/framework.js';
 import { asksForLimits, classDeclarations, methodDeclarations } from './declarations.js';
 
 /** A method that Nest calls for requests of one transport. */

@@ -1,6 +1,6 @@
 import { RequestMethod } from '@nestjs/common';
 import { CompiledPolicy, type Resolvable } from '../../policy/compiled-policy.js';
-import { metadataOf, NEST } from '../internals.js';
+import { metadataOf, NEST } from '../internals/framework.js';
 import type { Runtime } from '../runtime.js';
 import type { Handler } from './handlers.js';
 import type { Plan } from './plan.js';

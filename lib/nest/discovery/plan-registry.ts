@@ -1,5 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { metadataOf, unsupported } from '../internals.js';
+import { metadataOf, unsupported } from '../internals/framework.js';
 import type { Plan } from './plan.js';
 
 const METHOD_NAME = 'nestjs-token-limiter:method';

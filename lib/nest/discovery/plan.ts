@@ -1,8 +1,18 @@
 import { show } from '../../core/bounds.js';
-import type { Terms } from '../../limiter/admission.js';
+import type { Admission, Terms } from '../../limiter/admission.js';
+import { isEnforced } from '../../limiter/decision.js';
+import type { Engine } from '../../limiter/engine.js';
+import { stepsOf } from '../../limiter/service-terms.js';
 import { checkNames, type CompiledPolicy, type Resolvable } from '../../policy/compiled-policy.js';
 import type { HandlerName, PolicyRegistry } from '../../policy/policy-registry.js';
-import { needsOutcome, type Rule, ruleOf, type Scope } from '../../policy/rule.js';
+import {
+  needsOutcome,
+  type Rule,
+  type RuleClaim,
+  ruleOf,
+  type Scope,
+  takesCost,
+} from '../../policy/rule.js';
 import type { Transport } from '../../transports/transport.js';
 import { TRANSPORTS } from '../../transports/transports.js';
 import type { Runtime } from '../runtime.js';
@@ -14,17 +24,17 @@ import { WaitSource } from './wait-source.js';
 /** All that can be known of a handler's limits before a request comes. */
 export class Plan implements Terms {
   readonly mode = 'guard';
+  readonly engine: Engine;
   readonly place: string;
   readonly transport: Transport;
   /** Its limits, and its policy functions. */
   readonly items: readonly Resolvable[];
+  readonly steps: Terms['steps'];
   readonly policies: readonly string[];
   readonly cost: CostSource | undefined;
   readonly wait: WaitSource | undefined;
   /** Whether a parameter is `@Reserved()`. */
   readonly reserves: boolean;
-  /** Present if start-up could not check the limits, because a function chooses them. */
-  readonly check: Terms['check'];
   /** Whether anything may have to be done after the app's guards. */
   readonly mayBeLate: boolean;
   /** False for a field resolver on which Nest runs no exception filter. */
@@ -32,6 +42,8 @@ export class Plan implements Terms {
   /** False for a field resolver on which Nest runs no interceptor. */
   seesHandler = true;
 
+  /** Start-up cannot check the limits that a function chooses. */
+  private readonly hasFunction: boolean;
   private readonly mayNeedOutcome: boolean;
   private readonly alwaysScope: Scope | undefined;
 
@@ -54,26 +66,27 @@ export class Plan implements Terms {
     readonly handler: Handler,
     own: Declarations,
     policies: CompiledPolicy[],
-    runtime: Runtime,
+    readonly runtime: Runtime,
   ) {
     const { label, type } = handler;
     const rules = policies.flatMap((policy) => policy.rules);
-    const hasFunction = policies.some((policy) => policy.choose);
+    const hasFunction = (this.hasFunction = policies.some((policy) => policy.choose));
     const [cost] = atMostOne(own.costs, '@TokenCost', label);
     const waits = [own, ...classDeclarations(type)].find((level) => level.waits)?.waits;
 
+    this.engine = runtime.engine;
     this.place = label;
     this.transport = TRANSPORTS[handler.transport];
     this.items = policies.flatMap((policy) => policy.items);
+    this.steps = stepsOf(this.items, runtime);
     this.policies = [...new Set(policies.map(({ scope }) => scope.label))];
     this.reserves = own.reserves === true;
     this.alwaysScope = runtime.policies.always?.scope;
     this.cost = own.costs && new CostSource(cost, label, rules, runtime.engine.reporter);
     this.wait = waits && new WaitSource(atMostOne(waits, '@WaitForBudget', label)[0], label);
-    this.check = hasFunction ? (claims) => this.checkRules(claims.map(ruleOf)) : undefined;
     this.mayNeedOutcome = hasFunction || rules.some(needsOutcome);
     this.mayBeLate =
-      runtime.skip !== undefined ||
+      runtime.exemption !== undefined ||
       runtime.headers.hasFunctions ||
       this.isFollowed ||
       rules.some((rule) => rule.asks || this.isLate(rule));
@@ -89,10 +102,6 @@ export class Plan implements Terms {
         `@WaitForBudget on ${label} has no limit to wait for. Add a @RateLimit that does not count failures`,
       );
     }
-  }
-
-  get pricing(): CostSource | undefined {
-    return this.cost;
   }
 
   get settles(): boolean {
@@ -126,6 +135,12 @@ export class Plan implements Terms {
 
   mayWait(item: Resolvable): boolean {
     return item.scope !== this.alwaysScope && !('count' in item && item.count === 'failures');
+  }
+
+  prepare(claims: readonly RuleClaim[], call: Admission): void {
+    if (this.hasFunction)
+      this.checkRules(call.claims.filter(isEnforced).concat(claims).map(ruleOf));
+    if (this.cost && claims.some(takesCost)) this.cost.apply(claims, call.cost);
   }
 
   /** Throws unless these limits can stand together on this handler. */

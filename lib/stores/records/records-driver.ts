@@ -1,6 +1,6 @@
 import { detached } from '../../core/background.js';
 import { type Call, type Delivery, type Driver, SetupError } from '../shared/driver.js';
-import { openSharedStore } from '../shared/open-shared-store.js';
+import { SharedStore } from '../shared/shared-store.js';
 import type { Store, StoreSettings } from '../store.js';
 import type { RecordWrite } from './backend.js';
 import { BatchDecider } from './batch-decider.js';
@@ -192,5 +192,5 @@ function lastExpiryOf(writes: readonly RecordWrite[], names: ReadonlySet<string>
 
 /** The store for any database of records. */
 export function openDatabase(database: Database, settings: StoreSettings): Store {
-  return openSharedStore(new RecordsDriver(database, settings.timeoutMs), settings);
+  return new SharedStore(new RecordsDriver(database, settings.timeoutMs), settings);
 }

@@ -1,6 +1,6 @@
 import { invalid } from '../../core/bounds.js';
 import { readFields } from '../../core/loose-input.js';
-import { openSharedStore } from '../shared/open-shared-store.js';
+import { SharedStore } from '../shared/shared-store.js';
 import { RateLimitStore, type Store, type StoreSettings } from '../store.js';
 import { type Connection, connectionOf } from './connection.js';
 import { RedisDriver } from './redis-driver.js';
@@ -41,6 +41,6 @@ export class RedisStore extends RateLimitStore {
   /** @internal */
   open(settings: StoreSettings): Store {
     const driver = new RedisDriver(this.#connection, this.#prefix, settings.timeoutMs);
-    return openSharedStore(driver, settings);
+    return new SharedStore(driver, settings);
   }
 }

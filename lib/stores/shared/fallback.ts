@@ -1,25 +1,12 @@
-import type { Receipt } from '../../core/algorithms/tally.js';
 import type { Clock } from '../../core/clock.js';
-import type { Claim } from '../claim.js';
+import type { Claim, ClaimReceipt } from '../claim.js';
 import { type Account, perform } from '../ledger.js';
 import type { Operation } from '../store.js';
 import { leftOfCharge } from './ageing.js';
 import type { Call } from './driver.js';
 import { type Failure, isDecision } from './failure.js';
 import type { LastHeard } from './last-heard.js';
-import { LocalCharge, type Outbox } from './outbox.js';
-
-/** What the fallback adds to a receipt. The limiter's copies of it carry the same. */
-interface MarkedReceipt extends Receipt {
-  /** The charge was made locally. */
-  local?: LocalCharge;
-  /** The server made the charge, and this holds its slot locally while it cannot be renewed. */
-  standIn?: Receipt;
-}
-
-export function localChargeOf(receipt: MarkedReceipt | undefined): LocalCharge | undefined {
-  return receipt?.local;
-}
+import type { Outbox } from './outbox.js';
 
 /** Answers the calls that their server did not, and hands the outbox what that has to be told. */
 export class Fallback {
@@ -50,8 +37,9 @@ export class Fallback {
     const now = this.clock();
     claims.forEach((claim, index) => {
       this.perform('refund', [claim], [names[index]], now);
-      const charge = localChargeOf(claim.corrects);
-      if (charge) this.outbox.reduce(charge, claim.cost);
+      const { local, time } = claim.corrects as ClaimReceipt;
+      if (local === 'unanswered' && leftOfCharge(claim, claim.cost, time, now) > 0)
+        this.outbox.lose(claim, -claim.cost);
       claim.degraded = true;
     });
     this.heard.trim(now);
@@ -91,7 +79,7 @@ export class Fallback {
 
   /** The answer has the old receipt if that is still good, and none if the charge may have moved. */
   private renew(claim: Claim, name: string, failure: Failure, now: number): void {
-    const receipt: MarkedReceipt | undefined = claim.corrects;
+    const receipt = claim.corrects;
     const standIn = this.correctHeardCharge('renew', claim, name, now)?.receipt;
     if (receipt && standIn) receipt.standIn = standIn;
     if (!failure.mayHaveApplied) claim.receipt = receipt;
@@ -104,7 +92,7 @@ export class Fallback {
     name: string,
     now: number,
   ): Claim | undefined {
-    const receipt: MarkedReceipt | undefined = claim.corrects;
+    const receipt = claim.corrects;
     const key = this.heard.find(name);
     if (!receipt || !key) return undefined;
     const { tally } = key.open(claim, now);
@@ -124,11 +112,8 @@ export class Fallback {
       if (amount > 0 && failure.isRetriable) this.outbox.owe(claim, name, amount, now);
       return;
     }
-    const local = new LocalCharge(claim.another(0), name, now, amount);
-    Object.assign(receipt, { local });
-    if (failure.mayHaveApplied) local.state = 'out-of-reach';
-    else if (budget.holdsSlots || !failure.isRetriable) local.state = 'void';
-    else this.outbox.follow(local);
+    if (failure.mayHaveApplied) receipt.local = 'unanswered';
+    else receipt.local = failure.isRetriable && !budget.holdsSlots ? 'unsent' : 'private';
   }
 
   private open(claim: Claim, name: string, now: number): Account {

@@ -1,32 +1,9 @@
 import { steadyClock } from '../../core/clock.js';
 import type { Claim } from '../claim.js';
-import type { HeardKey, LastHeard } from './last-heard.js';
+import type { HeardKey, LastHeard, Refusal } from './last-heard.js';
 
 /** Two refusals this close together make a flood, and the second is repeated for this long. */
 const FLOOD_MS = 50;
-
-/** A charge that the server refused. */
-export class Refusal {
-  /** Copies of its claims, with the server's latest answer. */
-  readonly claims: Claim[];
-  heardAt = 0;
-  /** It is repeated until then. */
-  until = 0;
-  /** How many corrections this process had made when it asked. */
-  corrections = 0;
-
-  constructor(claims: readonly Claim[]) {
-    this.claims = claims.map((claim) => claim.another(claim.cost, claim.spending));
-  }
-
-  isOf(claims: readonly Claim[]): boolean {
-    if (claims.length !== this.claims.length) return false;
-    for (let index = 0; index < claims.length; index++) {
-      if (!asksTheSame(claims[index], this.claims[index])) return false;
-    }
-    return true;
-  }
-}
 
 /** Spares the server a flood of one call, by repeating its refusal for a moment. */
 export class FloodGate {
@@ -43,7 +20,7 @@ export class FloodGate {
     const refusal = this.standingRefusalOf(claims, names);
     if (!refusal || now >= refusal.until) return false;
     for (let index = 0; index < claims.length; index++) {
-      copyAnswer(refusal.claims[index], claims[index], now - refusal.heardAt);
+      claims[index].takeAnswer(refusal.claims[index], now - refusal.heardAt);
     }
     return true;
   }
@@ -53,22 +30,20 @@ export class FloodGate {
     if (!claims.every(isRepeatable)) return;
     const now = steadyClock();
     const earlier = this.standingRefusalOf(claims, names);
-    const refusal = earlier ?? new Refusal(claims);
     let lastsMs = earlier && now - earlier.heardAt <= FLOOD_MS ? FLOOD_MS : 0;
     let holder: HeardKey | undefined;
     let longestMs = 0;
+    const copies = claims.map((claim) => claim.copy());
     claims.forEach((claim, index) => {
       const key = this.heard.findOrAdd(names[index]);
       if (key.refusal === earlier) key.refusal = undefined;
-      copyAnswer(claim, refusal.claims[index], 0);
+      copies[index].takeAnswer(claim);
       if (claim.retryAfterMs > 0) lastsMs = Math.min(lastsMs, claim.retryAfterMs);
       if (claim.retryAfterMs > longestMs) [holder, longestMs] = [key, claim.retryAfterMs];
     });
-    if (holder) holder.refusal = refusal;
-    refusal.heardAt = now;
-    refusal.until = now + lastsMs;
-    refusal.corrections = corrections;
-    if (lastsMs > 0) this.busyUntil = Math.max(this.busyUntil, refusal.until);
+    if (holder)
+      holder.refusal = { claims: copies, heardAt: now, until: now + lastsMs, corrections };
+    if (lastsMs > 0) this.busyUntil = Math.max(this.busyUntil, now + lastsMs);
     this.heard.trim(now);
   }
 
@@ -82,7 +57,7 @@ export class FloodGate {
     for (let index = 0; index < names.length; index++) {
       const key = this.heard.find(names[index]);
       if (!key) return undefined;
-      if (key.refusal?.isOf(claims)) found = key.refusal;
+      if (key.refusal && isSameCall(claims, key.refusal.claims)) found = key.refusal;
       correctedAt = Math.max(correctedAt, key.correctedAt);
     }
     return found && correctedAt <= found.corrections ? found : undefined;
@@ -92,6 +67,10 @@ export class FloodGate {
 /** A slot may be freed at any moment, and only the server can start a block. */
 function isRepeatable({ budget, blockMs, blockedMs, degraded }: Claim): boolean {
   return !degraded && !budget.holdsSlots && (blockMs === 0 || blockedMs > 0);
+}
+
+function isSameCall(claims: readonly Claim[], others: readonly Claim[]): boolean {
+  return claims.length === others.length && claims.every((a, at) => asksTheSame(a, others[at]));
 }
 
 function asksTheSame(a: Claim, b: Claim): boolean {
@@ -104,13 +83,4 @@ function asksTheSame(a: Claim, b: Claim): boolean {
     a.calendar === b.calendar &&
     a.rule.dryRun === b.rule.dryRun
   );
-}
-
-function copyAnswer(from: Claim, to: Claim, elapsedMs: number): void {
-  to.clearAnswer();
-  to.retryAfterMs = Math.max(from.retryAfterMs - elapsedMs, 0);
-  to.inUseMs = Math.max(from.inUseMs - elapsedMs, 0);
-  to.blockedMs = Math.max(from.blockedMs - elapsedMs, 0);
-  to.used = from.used;
-  to.period = from.period;
 }

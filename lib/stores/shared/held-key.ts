@@ -5,7 +5,7 @@ import { endOfCharge, leftOfCharge } from './ageing.js';
 const SPANS_PER_WINDOW = 16;
 
 /** Costs that were decided locally at about one time, and that the server has not been told of. */
-export interface Debt {
+interface Debt {
   time: number;
   amount: number;
 }
@@ -30,10 +30,15 @@ export class HeldKey {
     return this.refunds.length === 0 && this.blockedUntil <= now && this.owedAt(now) === 0;
   }
 
-  /** Returns the debt that the amount has become part of. */
-  owe(amount: number, time: number, now: number): Debt {
+  /** Adds to its debts, or lowers them. Returns the part of a negative amount that found none. */
+  owe(amount: number, time: number, now: number): number {
     const span = this.spanOf(time);
     let debt = this.debts.findLast((known) => this.spanOf(known.time) === span);
+    if (amount < 0) {
+      const taken = Math.min(-amount, Math.ceil(debt?.amount ?? 0));
+      if (debt) debt.amount = Math.max(debt.amount - taken, 0);
+      return amount + taken;
+    }
     if (!debt) {
       debt = { time, amount: 0 };
       this.debts = [...this.debts.filter((known) => this.leftOf(known, now) > 0), debt];
@@ -41,7 +46,7 @@ export class HeldKey {
     const latest = Math.max(debt.time, time);
     debt.amount = this.leftOf(debt, latest) + this.leftOf({ time, amount }, latest);
     debt.time = latest;
-    return debt;
+    return 0;
   }
 
   private leftOf({ amount, time }: Debt, now: number): number {

@@ -4,7 +4,6 @@ import type { Claim } from '../claim.js';
 import { type Account, perform } from '../ledger.js';
 import type { Operation } from '../store.js';
 import { storedWindowOf } from './driver.js';
-import type { Refusal } from './flood-gate.js';
 
 const MAX_HEARD_KEYS = 50_000;
 
@@ -15,6 +14,17 @@ const RANKS = 256;
 
 /** A local tally is changed in place. */
 const save = (): void => {};
+
+/** A charge that the server refused. */
+export interface Refusal {
+  /** Copies of its claims, with the server's answer. */
+  readonly claims: readonly Claim[];
+  readonly heardAt: number;
+  /** It is repeated until then. */
+  readonly until: number;
+  /** How many corrections this process had made when it asked. */
+  readonly corrections: number;
+}
 
 /** What this process knows of one key: the server's last word, and its own decisions since. */
 export class HeardKey {

@@ -4,9 +4,9 @@ import type { Claim } from '../claim.js';
 import type { Operation, StoreObserver } from '../store.js';
 import { leftOfCharge } from './ageing.js';
 import type { Failure } from './failure.js';
-import { type Debt, HeldKey } from './held-key.js';
+import { HeldKey } from './held-key.js';
 
-/** The bound on each of three things: keys with costs or blocks, refunds, and open local charges. */
+/** The bound on each of two things: keys with costs or blocks, and refunds. */
 const MAX_HELD = 50_000;
 
 /** Delivering this many keys at a time leaves the server room for new calls. */
@@ -14,24 +14,6 @@ const KEYS_AT_A_TIME = 256;
 
 /** A full outbox looks for what has expired at most this often. */
 const PURGE_EVERY_MS = 1000;
-
-/** A charge that was made locally against a receipt, and may yet be refunded. */
-export class LocalCharge {
-  /** Where it went when it was confirmed. */
-  debt: Debt | undefined = undefined;
-  /**
-   * It is `'void'` if the server never needs to hear of it, and `'out-of-reach'` if the server may
-   * have it under a receipt that this process never got.
-   */
-  state: 'open' | 'confirmed' | 'void' | 'out-of-reach' = 'open';
-
-  constructor(
-    readonly claim: Claim,
-    readonly name: string,
-    readonly time: number,
-    public amount: number,
-  ) {}
-}
 
 /** The outbox's way to the servers. */
 export interface Sender {
@@ -43,7 +25,6 @@ export interface Sender {
 /** Keeps what could not be sent, and delivers it at most once. It reports all that it loses. */
 export class Outbox {
   private readonly keys = new Map<string, HeldKey>();
-  private readonly open = new Set<LocalCharge>();
   /** What is on its way, with the cost that is lost if no answer comes. */
   private readonly sent = new Map<Claim, number>();
   private refundCount = 0;
@@ -68,13 +49,12 @@ export class Outbox {
     return [...this.keys.keys()];
   }
 
-  /** Holds a final cost that was decided at `time`. */
-  owe(claim: Claim, name: string, amount: number, time: number): Debt | undefined {
+  /** Holds a final cost that was decided at `time`. It can be lowered only until it is sent. */
+  owe(claim: Claim, name: string, amount: number, time: number): void {
     const now = this.clock();
-    if (leftOfCharge(claim, amount, time, now) === 0) return undefined;
-    const key = this.hold(claim, name, this.hasRoomFor(name));
-    if (!key) this.lose(claim, amount);
-    return key?.owe(amount, time, now);
+    if (leftOfCharge(claim, Math.abs(amount), time, now) === 0) return;
+    const key = amount > 0 ? this.hold(claim, name, this.hasRoomFor(name)) : this.keys.get(name);
+    this.lose(claim, key ? key.owe(amount, time, now) : amount);
   }
 
   block(claim: Claim, name: string, until: number): void {
@@ -87,48 +67,15 @@ export class Outbox {
   refund(claim: Claim, name: string): void {
     const key = this.hold(claim, name, this.refundCount < MAX_HELD);
     if (!key) return this.lose(claim, -claim.cost);
-    const copy = claim.another(claim.cost);
-    copy.pending = claim.pending;
+    const copy = claim.copy();
     copy.corrects = claim.corrects && { ...claim.corrects };
     key.refunds.push(copy);
     this.refundCount++;
   }
 
-  /** Waits for a local charge to become final. Past the bound, the oldest counts as it stands. */
-  follow(charge: LocalCharge): void {
-    this.open.add(charge);
-    if (this.open.size <= MAX_HELD) return;
-    let surplus = MAX_HELD / 100;
-    for (const oldest of this.open) {
-      if (surplus-- === 0) break;
-      this.confirm(oldest);
-    }
-  }
-
-  confirm(charge: LocalCharge): void {
-    if (!this.open.delete(charge)) return;
-    charge.state = 'confirmed';
-    charge.debt = this.owe(charge.claim, charge.name, charge.amount, charge.time);
-  }
-
-  /** Takes a refund off a local charge, which can be done only until that is sent. */
-  reduce(charge: LocalCharge, amount: number): void {
-    const { claim, name, time, debt, state } = charge;
-    charge.amount -= amount;
-    if (state === 'open' || state === 'void') return;
-    if (debt && this.keys.get(name)?.debts.includes(debt)) {
-      debt.amount = Math.max(debt.amount - amount, 0);
-    } else if (leftOfCharge(claim, amount, time, this.clock()) > 0) this.lose(claim, -amount);
-  }
-
   /** Drops what a reset has overtaken. The server itself ignores the refunds of earlier charges. */
   forget(names: readonly string[]): void {
     for (const name of names) this.take(name);
-    for (const charge of this.open) {
-      if (!names.includes(charge.name)) continue;
-      charge.state = 'void';
-      this.open.delete(charge);
-    }
   }
 
   forgetBlocks(names: readonly string[]): void {
@@ -160,7 +107,6 @@ export class Outbox {
   close(): void {
     const now = this.clock();
     this.isClosed = true;
-    for (const charge of this.open) this.confirm(charge);
     for (const [claim, cost] of this.sent) this.lose(claim, cost);
     for (const key of this.keys.values()) {
       this.lose(key.claim, key.owedAt(now));

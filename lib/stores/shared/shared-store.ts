@@ -1,7 +1,6 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
-import type { Receipt } from '../../core/algorithms/tally.js';
 import { type Clock, steadyClock } from '../../core/clock.js';
-import type { MaybePromise } from '../../core/maybe-promise.js';
+import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
 import { type Claim, isRefused } from '../claim.js';
 import { withMarkers } from '../markers.js';
 import type { Operation, RunOptions, Store, StoreHealth, StoreSettings } from '../store.js';
@@ -9,10 +8,11 @@ import type { Recipient } from './batcher.js';
 import { Deadline } from './deadline.js';
 import { Call, type Driver, PATIENCE } from './driver.js';
 import { type Failure, isDecision, isSettlement } from './failure.js';
-import { Fallback, localChargeOf } from './fallback.js';
+import { Fallback } from './fallback.js';
 import { FloodGate } from './flood-gate.js';
 import { KeyNames } from './key-name.js';
 import { LastHeard } from './last-heard.js';
+import { Leases, needsLease } from './leases.js';
 import { Outbox } from './outbox.js';
 import { Servers } from './servers.js';
 import { MAX_CALL_CLAIMS, SplitCall } from './split-call.js';
@@ -46,15 +46,13 @@ class PendingCall implements Recipient {
 
 /** Takes each claim to the server that holds its key, or to the fallback if that cannot answer. */
 export class SharedStore implements Store {
-  /** Runs when a node is back, before any new call reaches it. */
-  onRecovery: (() => void) | undefined;
-
   private readonly clock: Clock;
   private readonly names: KeyNames;
   private readonly servers: Servers;
   private readonly heard = new LastHeard();
   private readonly outbox: Outbox;
   private readonly fallback: Fallback;
+  private readonly leases: Leases;
   /** Absent under the `clock` option, whose time need not pass. */
   private readonly floodGate: FloodGate | undefined;
 
@@ -66,37 +64,33 @@ export class SharedStore implements Store {
     this.names = new KeyNames(driver);
     this.servers = new Servers(driver, this.names, settings, () => {
       void this.outbox.drain();
-      this.onRecovery?.();
+      this.leases.renewDisrupted();
     });
+    const isUp = (name: string): boolean => !this.servers.nodeOfKey(name).outage;
     this.outbox = new Outbox(
       {
-        isUp: (name) => !this.servers.nodeOfKey(name).outage,
+        isUp,
         send: (operation, claim, name) => this.sendHeld(new Call(operation, [claim], [name])),
       },
       this.clock,
       settings.observer,
     );
     this.fallback = new Fallback(this.heard, this.outbox, this.clock);
+    this.leases = new Leases(
+      { run: this.dispatch.bind(this), isUp: (claim) => isUp(this.names.nameOf(claim)) },
+      this.clock,
+    );
     this.floodGate = settings.clock ? undefined : new FloodGate(this.heard);
   }
 
-  run(operation: Operation, asked: readonly Claim[], options?: RunOptions): MaybePromise<void> {
-    if (asked.length === 0) return undefined;
-    const claims = operation === 'record' || operation === 'credit' ? withMarkers(asked) : asked;
-    const names = claims.map(this.names.nameOf);
-    let corrections: number | undefined;
-    if (operation === 'charge' && !options?.isWaiting) {
-      if (this.floodGate?.refuses(claims, names)) return undefined;
-      corrections = this.heard.corrections;
-    } else if (!isDecision(operation) && operation !== 'read' && operation !== 'alert') {
-      this.heard.noteCorrection(names);
-    }
-    return this.route(new Call(operation, claims, names), corrections);
+  run(operation: Operation, claims: readonly Claim[], options?: RunOptions): MaybePromise<void> {
+    if (!claims.some(needsLease)) return this.dispatch(operation, claims, options);
+    if (operation === 'refund') return this.leases.release(claims);
+    return andThen(this.dispatch(operation, claims, options), () => this.leases.add(claims));
   }
 
-  confirm(receipt: Receipt): void {
-    const charge = localChargeOf(receipt);
-    if (charge) this.outbox.confirm(charge);
+  owe(claim: Claim, amount: number, time: number): void {
+    this.outbox.owe(claim, this.names.nameOf(claim), amount, time);
   }
 
   start(): Promise<void> {
@@ -115,12 +109,9 @@ export class SharedStore implements Store {
   }
 
   close(): void {
+    this.leases.close();
     this.servers.close();
     this.outbox.close();
-  }
-
-  isUp(claim: Claim): boolean {
-    return !this.servers.nodeOfKey(this.names.nameOf(claim)).outage;
   }
 
   /** Takes note of a call that its server has answered. */
@@ -160,6 +151,23 @@ export class SharedStore implements Store {
     return this.rerun(operation, kept);
   }
 
+  private dispatch(
+    operation: Operation,
+    asked: readonly Claim[],
+    options?: RunOptions,
+  ): MaybePromise<void> {
+    const claims = operation === 'record' || operation === 'credit' ? withMarkers(asked) : asked;
+    const names = claims.map(this.names.nameOf);
+    let corrections: number | undefined;
+    if (operation === 'charge' && !options?.isWaiting) {
+      if (this.floodGate?.refuses(claims, names)) return undefined;
+      corrections = this.heard.corrections;
+    } else if (!isDecision(operation) && operation !== 'read' && operation !== 'alert') {
+      this.heard.noteCorrection(names);
+    }
+    return this.route(new Call(operation, claims, names), corrections);
+  }
+
   /** Runs an operation of the store's own making, which neither starts nor ends a flood. */
   private rerun(operation: Operation, claims: readonly Claim[]): MaybePromise<void> {
     if (claims.length === 0) return undefined;
@@ -177,7 +185,7 @@ export class SharedStore implements Store {
   }
 
   private partitionOf({ claims, names }: Call, index: number): string {
-    return localChargeOf(claims[index].corrects) ? LOCAL : this.driver.partitionOf(names[index]);
+    return claims[index].corrects?.local ? LOCAL : this.driver.partitionOf(names[index]);
   }
 
   private send(partition: string, call: Call, corrections?: number): MaybePromise<void> {
@@ -214,7 +222,7 @@ export class SharedStore implements Store {
     await split.run({
       send: (partition, call) => this.send(partition, call),
       refund: (claims) => this.rerun('refund', claims),
-      confirm: (receipt) => this.confirm(receipt),
+      owe: this.owe.bind(this),
     });
     this.watchForFlood(whole, corrections);
   }

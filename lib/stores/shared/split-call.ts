@@ -1,4 +1,3 @@
-import type { Receipt } from '../../core/algorithms/tally.js';
 import { type Claim, isRefused } from '../claim.js';
 import { Call } from './driver.js';
 
@@ -16,7 +15,7 @@ export interface Part {
 export interface PartSender {
   send(partition: string, call: Call): unknown;
   refund(claims: readonly Claim[]): unknown;
-  confirm(receipt: Receipt): void;
+  owe(claim: Claim, amount: number, time: number): void;
 }
 
 /**
@@ -42,7 +41,8 @@ export class SplitCall {
         filling.set(partition, part);
         this.parts.push(part);
       }
-      const copy = this.copyOf(claim);
+      const copy = claim.copy();
+      if (whole.operation === 'charge' && claim.spending === 'final') copy.spending = 'refundable';
       part.claims.push(copy);
       part.names.push(whole.names[index]);
       return copy;
@@ -61,26 +61,12 @@ export class SplitCall {
     if (operation === 'charge') await this.takeBackUnlessAllFit(store, failure !== undefined);
     claims.forEach((claim, index) => {
       const copy = this.copies[index];
-      const keepsReceipt = claim.spending === 'refundable' && copy.amount > 0;
-      if (copy.receipt && !keepsReceipt) store.confirm(copy.receipt);
-      claim.updateFrom(copy);
-      claim.retryAfterMs = copy.retryAfterMs;
-      claim.amount = copy.amount;
-      claim.receipt = keepsReceipt ? copy.receipt : undefined;
-      claim.isRepeat = copy.isRepeat;
-      claim.degraded = copy.degraded;
+      claim.takeAnswer(copy);
+      if (claim.spending === 'refundable' && copy.amount > 0) return;
+      claim.receipt = undefined;
+      if (copy.receipt?.local === 'unsent') store.owe(claim, copy.amount, copy.receipt.time);
     });
     if (failure) throw failure.reason;
-  }
-
-  private copyOf(claim: Claim): Claim {
-    const isTentative = this.whole.operation === 'charge' && claim.spending === 'final';
-    const copy = claim.another(claim.cost, isTentative ? 'refundable' : claim.spending);
-    copy.pending = isTentative ? 0 : claim.pending;
-    copy.blockMs = claim.blockMs;
-    copy.corrects = claim.corrects;
-    copy.adjustment = claim.adjustment;
-    return copy;
   }
 
   private async takeBackUnlessAllFit(store: PartSender, hasFailed: boolean): Promise<void> {

@@ -37,7 +37,7 @@ export interface Reported {
   /** Whether a request may cost something other than 1. */
   readonly hasCost: boolean;
   /** For the app's functions. */
-  readonly view: RateLimitRequest;
+  readonly view: RateLimitRequest | undefined;
 }
 
 /** The headers that tell a client how its limits stand. */
@@ -83,7 +83,9 @@ export class LimitHeaders {
     if (earlier) claims = together(earlier.filter(isShown), claims);
     if (claims.length === 0) return true;
     for (const writer of this.writers) writer.write(claims, reported.hasCost, response);
-    return this.functions?.write(decisionOf(claims), reported.view, response) ?? true;
+    return (
+      this.functions?.write(decisionOf(claims), reported.view as RateLimitRequest, response) ?? true
+    );
   }
 
   private remove(response: HeaderTarget): void {

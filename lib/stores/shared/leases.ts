@@ -1,11 +1,10 @@
 import type { Receipt } from '../../core/algorithms/tally.js';
 import { inBackground } from '../../core/background.js';
-import { type Clock, steadyClock } from '../../core/clock.js';
-import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
+import type { Clock } from '../../core/clock.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { Claim } from '../claim.js';
-import type { Operation, RunOptions, Store, StoreHealth } from '../store.js';
+import type { Operation } from '../store.js';
 import { LEASE_MS } from './driver.js';
-import type { SharedStore } from './shared-store.js';
 
 /** A lease outlives two renewals that fail. */
 const RENEW_EVERY_MS = LEASE_MS / 3 - 1000;
@@ -25,46 +24,32 @@ interface Lease {
   renewal?: Promise<void>;
 }
 
+/** The way to the servers, past the leases. */
+export interface LeaseSender {
+  run(operation: Operation, claims: readonly Claim[]): MaybePromise<void>;
+  isUp(claim: Claim): boolean;
+}
+
+export function needsLease({ budget }: Claim): boolean {
+  return budget.holdsSlots && budget.windowMs > LEASE_MS;
+}
+
 /** Keeps the concurrency slots of this process held on a shared store, until `maxHold`. */
-export class LeasingStore implements Store {
+export class Leases {
   private readonly leases = new Map<Receipt, Lease>();
 
   constructor(
-    private readonly store: SharedStore,
-    private readonly clock: Clock = steadyClock,
-  ) {
-    store.onRecovery = () => this.renewDisrupted();
-  }
-
-  run(operation: Operation, claims: readonly Claim[], options?: RunOptions): MaybePromise<void> {
-    if (!claims.some(needsLease)) return this.store.run(operation, claims, options);
-    if (operation === 'refund') return this.release(claims);
-    return andThen(this.store.run(operation, claims, options), () => this.lease(claims));
-  }
-
-  confirm(receipt: Receipt): void {
-    this.store.confirm(receipt);
-  }
-
-  start(): Promise<void> {
-    return this.store.start();
-  }
-
-  health(): Promise<StoreHealth> {
-    return this.store.health();
-  }
-
-  flush(): Promise<void> {
-    return this.store.flush();
-  }
+    private readonly store: LeaseSender,
+    private readonly clock: Clock,
+  ) {}
 
   close(): void {
     for (const { timer } of this.leases.values()) clearTimeout(timer);
     this.leases.clear();
-    this.store.close();
   }
 
-  private lease(claims: readonly Claim[]): void {
+  /** Starts renewing the slots that the server has just given. */
+  add(claims: readonly Claim[]): void {
     const now = this.clock();
     for (const claim of claims) {
       const { receipt, degraded, budget } = claim;
@@ -77,7 +62,7 @@ export class LeasingStore implements Store {
   }
 
   /** A renewal under way is waited for, or the refund would name a charge that has moved. */
-  private release(claims: readonly Claim[]): MaybePromise<void> {
+  release(claims: readonly Claim[]): MaybePromise<void> {
     const renewals: Promise<void>[] = [];
     for (const { corrects: receipt } of claims) {
       const lease = receipt && this.leases.get(receipt);
@@ -95,7 +80,7 @@ export class LeasingStore implements Store {
     lease.timer = inBackground(Math.max(delayMs, 0), () => (lease.renewal = this.renew(lease)));
   }
 
-  private renewDisrupted(): void {
+  renewDisrupted(): void {
     for (const lease of this.leases.values()) {
       if (!lease.isDisrupted || lease.renewal) continue;
       clearTimeout(lease.timer);
@@ -145,8 +130,4 @@ export class LeasingStore implements Store {
     await this.store.run(operation, [claim]);
     return claim;
   }
-}
-
-function needsLease({ budget }: Claim): boolean {
-  return budget.holdsSlots && budget.windowMs > LEASE_MS;
 }

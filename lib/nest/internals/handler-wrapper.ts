@@ -1,11 +1,11 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { NestInterceptor } from '@nestjs/common';
 import { Observable } from 'rxjs';
+import { Anchor } from '../calls/anchor.js';
+import { admittedCall, type Call } from '../calls/call.js';
 import { ownerOf } from '../discovery/declarations.js';
 import type { Handler } from '../discovery/handlers.js';
-import { NEST, passRequestAt, placeEnhancer } from '../internals.js';
-import { admittedCall, callAt } from './call-context.js';
-import type { HandlerCall } from './handler-call.js';
+import { NEST, passRequestAt, placeEnhancer } from './framework.js';
 
 const IS_WRAPPER = 'nestjs-token-limiter:wrapper';
 
@@ -14,7 +14,7 @@ const REQUEST_INDEX = 24;
 
 /** A call on its way from the last interceptor, through the pipes, to its handler. */
 interface Handover {
-  call: HandlerCall | undefined;
+  call: Call | undefined;
   /** Set if nobody waits for the result any more. */
   unsubscribe?: () => void;
 }
@@ -23,7 +23,7 @@ const handovers = new AsyncLocalStorage<Handover>();
 let openHandovers = 0;
 
 /**
- * Wraps a handler's method, so that each call's follower runs it. Only there can one see whether a
+ * Wraps a handler's method, so that each call runs it. Only there can one see whether a
  * handler starts, and tell a promise, which runs on after a timeout, from an Observable, which stops.
  * Called by anybody but Nest, the wrapper only calls the method.
  */
@@ -34,8 +34,7 @@ export function wrapHandler({ type, method }: Handler): void {
 
   function wrapper(this: unknown, ...args: unknown[]): unknown {
     const call = args.length === REQUEST_INDEX + 1 ? takeRequest(args) : takeHandover(method);
-    const follower = call?.follower;
-    return follower ? follower.run(() => original.apply(this, args)) : original.apply(this, args);
+    return call ? call.run(original, this, args) : original.apply(this, args);
   }
   for (const key of Reflect.getOwnMetadataKeys(original)) {
     Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, original), wrapper);
@@ -57,15 +56,15 @@ export function bindWrapper({ type, method, callback, isOnlyRoute }: Handler): v
   else placeEnhancer(NEST.interceptors, callback, handoverInterceptor, 'last');
 }
 
-function takeRequest(args: unknown[]): HandlerCall | undefined {
-  const call = callAt(args.pop());
+function takeRequest(args: unknown[]): Call | undefined {
+  const call = Anchor.valueAt<Call>(args.pop());
   let { length } = args;
   while (length > 0 && args[length - 1] === undefined) length--;
   args.length = length;
   return call;
 }
 
-function takeHandover(method: string): HandlerCall | undefined {
+function takeHandover(method: string): Call | undefined {
   const handover = openHandovers > 0 ? handovers.getStore() : undefined;
   const call = handover?.call;
   if (call?.plan.handler.method !== method) return undefined;
@@ -84,14 +83,13 @@ function endHandover(handover: Handover): void {
 const handoverInterceptor: NestInterceptor = {
   intercept(context, next) {
     const call = admittedCall(context);
-    const follower = call?.follower;
-    if (!follower) return next.handle();
+    if (!call) return next.handle();
     return new Observable((subscriber) => {
       const handover: Handover = { call };
       const noteRejection = (error: unknown): void => {
         if (!handover.call) return;
         endHandover(handover);
-        follower.lifecycle.turnAway(error);
+        call.rejected(error);
       };
       openHandovers++;
       const subscription = handovers.run(handover, () =>

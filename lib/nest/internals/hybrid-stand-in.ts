@@ -1,10 +1,10 @@
 import { type CanActivate, Catch, type ExecutionContext, type Type } from '@nestjs/common';
-import type { LogThrottle } from '../limiter/telemetry/log.js';
-import { isOwnException } from '../transports/error-payload.js';
-import { isEvent, noteHandler } from '../transports/events.js';
-import { methodNameOf } from './discovery/plan-registry.js';
-import { lastingNameOf, metadataOf, NEST } from './internals.js';
-import { RateLimitFilter } from './rate-limit.filter.js';
+import type { LogThrottle } from '../../limiter/telemetry/log.js';
+import { isOwnException } from '../../transports/error-payload.js';
+import { isEvent, noteHandler } from '../../transports/events.js';
+import { methodNameOf } from '../discovery/plan-registry.js';
+import { lastingNameOf, metadataOf, NEST } from './framework.js';
+import { RateLimitFilter } from '../rate-limit.filter.js';
 
 const PASSED_GLOBAL_GUARDS = Symbol('passed global guards');
 
@@ -12,7 +12,6 @@ type Marked = ExecutionContext & { [PASSED_GLOBAL_GUARDS]?: true };
 
 /** Called by the global guard. Global filters reach a message exactly when global guards do. */
 export function noteGlobalReach(context: Marked, throttle: LogThrottle): void {
-  if (context.getType() !== 'rpc') return;
   context[PASSED_GLOBAL_GUARDS] = true;
   nameHandler(context, throttle);
 }

@@ -1,0 +1,317 @@
+import { andThen, both, type MaybePromise, type Pending } from '../../core/maybe-promise.js';
+import { amountInUnit, readAmounts } from '../../policy/cost.js';
+import type { RateLimitRequest } from '../../policy/request.js';
+import { needsOutcome, type Rule, type RuleClaim } from '../../policy/rule.js';
+import { isRefused } from '../../stores/claim.js';
+import { type Decision, decisionOf } from '../decision.js';
+import type { Engine } from '../engine.js';
+import { RateLimitException } from '../rate-limit.exception.js';
+import type { CallOrigin } from '../telemetry/events.js';
+import type { Wait } from '../waiting/line.js';
+import { LimitCharge } from './limit-charge.js';
+import { type Accuracy, amountOwed, type Facts, isFinal } from './owed.js';
+import { Statement } from './statement.js';
+
+export const ACTUAL_COST = 'The actual cost';
+
+/** What is the same for all calls to one handler, or to one method of a limiter. */
+export interface ChargeTerms {
+  readonly engine: Engine;
+  /** `'guard'` sees how the request ends. In code only `'reserve'` holds anything. */
+  readonly mode: 'guard' | 'consume' | 'reserve' | 'peek';
+  /** Whether the cost may be corrected afterwards. */
+  readonly settles: boolean;
+  /** Absent where a call brings its own cost, or costs 1. */
+  readonly cost?: {
+    /** Whether the cost is only a guess. */
+    readonly isEstimate: boolean;
+    estimate(request: RateLimitRequest): MaybePromise<unknown>;
+  };
+}
+
+/** For a call that is over, and whose outcome takes nothing back. */
+const ALL_COUNT: readonly Rule[] = [];
+
+/**
+ * What one call pays. Each method notes a fact. The charge then brings the store to what
+ * {@link amountOwed} makes of the facts, and tells whoever waits for the final cost.
+ */
+export class Charge {
+  readonly engine: Engine;
+
+  private limits: LimitCharge[] = [];
+  private readonly facts: Facts = {
+    state: 'held',
+    actual: undefined,
+    accuracy: 'exact',
+    settledBy: undefined,
+    uncounted: undefined,
+    isOverdue: false,
+  };
+  /** The estimate and the latest cost as the app gave them, with the units that no limit counts. */
+  private estimate: unknown = undefined;
+  private cost: unknown = undefined;
+  /** Whether its estimate is for a handler that has not started. */
+  private awaitsHandler: boolean;
+  private statement: Statement | undefined = undefined;
+  /** The latest operation, if any had to wait for the store. The next one waits for it. */
+  private latest: Promise<unknown> | undefined = undefined;
+
+  constructor(
+    readonly origin: CallOrigin,
+    private readonly terms: ChargeTerms,
+  ) {
+    this.engine = terms.engine;
+    this.awaitsHandler = terms.mode === 'guard' && terms.settles && terms.cost !== undefined;
+  }
+
+  /** The first settle or cancel wins. */
+  get isClosed(): boolean {
+    return this.facts.state === 'settled' || this.facts.state === 'void';
+  }
+
+  /** Whether the way that its request ends may change it, or is waited for. */
+  get dependsOnEnd(): boolean {
+    const { facts, limits } = this;
+    return !facts.uncounted && (!this.isClosed || limits.some(({ rule }) => needsOutcome(rule)));
+  }
+
+  get isMetered(): boolean {
+    return this.facts.settledBy === 'meter';
+  }
+
+  /** Takes the claims of a pass that has admitted the call. {@link review} or {@link admit} follows. */
+  add(claims: readonly RuleClaim[]): void {
+    for (const claim of claims) {
+      const limit = new LimitCharge(claim);
+      limit.add(claim);
+      this.limits.push(limit);
+    }
+    this.reopen();
+  }
+
+  /** Every limit has admitted the call, at this cost. */
+  admit(cost: unknown): Pending {
+    const { mode, settles } = this.terms;
+    this.cost = this.estimate = cost;
+    this.facts.accuracy = settles || this.terms.cost?.isEstimate ? 'estimated' : 'exact';
+    this.awaitsHandler = settles && mode === 'guard';
+    return settles ? this.review() : this.close('settled');
+  }
+
+  /** The handler is about to run. What was given back is charged again, or its refusal is thrown. */
+  start(): Pending {
+    if (!this.facts.uncounted && this.facts.state !== 'lapsed') return this.resume();
+    return this.inTurn(async () => {
+      const lacking = this.limits.filter(({ isVoid, held, claim }) => isVoid || held < claim.cost);
+      const claims = lacking.map(({ claim, held }) => claim.another(claim.cost - held));
+      if (await this.take(lacking, claims, undefined, this.origin)) return this.resume();
+      await this.review();
+      throw new RateLimitException(decisionOf(claims), this.origin.request);
+    });
+  }
+
+  /** Charges more on all the limits, or on none. */
+  extend(more: unknown): Promise<Decision> {
+    const amounts = readAmounts(more, this.limits, 'The cost given to extend()');
+    return this.inTurn(async () => {
+      const limits = this.limits.filter(({ takesMore }) => takesMore);
+      const claims = limits.map(({ claim, rule }) =>
+        claim.another(amountInUnit(amounts, rule.unit)),
+      );
+      if (await this.take(limits, claims)) await this.reconcile();
+      return decisionOf(claims);
+    });
+  }
+
+  /** Brings what is held to `total` if that fits, and leaves the charge open. */
+  resize(total: unknown, wait: Wait): Promise<Decision> {
+    const amounts = readAmounts(total, this.limits, 'The cost of the stream so far');
+    const lackOf = ({ rule, held }: LimitCharge): number => amountInUnit(amounts, rule.unit) - held;
+    return this.inTurn(async () => {
+      const limits = this.limits.filter((limit) => limit.takesMore && lackOf(limit) > 0);
+      const claims = limits.map((limit) => limit.claim.another(lackOf(limit)));
+      if ((await this.take(limits, claims, wait)) && !this.isClosed) this.price(total, 'estimated');
+      await this.reconcile();
+      return decisionOf(claims);
+    });
+  }
+
+  /** A meter takes over settling it, so a cost is to come even if none was expected any more. */
+  meter(): void {
+    this.facts.settledBy = 'meter';
+    this.facts.state = 'held';
+    void this.update();
+  }
+
+  /** It throws if the cost is bad. */
+  settle(actual: unknown, accuracy: Accuracy, by?: 'hand'): Pending {
+    if (this.isClosed) return;
+    this.price(actual, accuracy);
+    this.facts.settledBy ??= by;
+    return this.close('settled');
+  }
+
+  settleAsHeld(): Pending {
+    if (!this.isClosed) return this.close('settled');
+  }
+
+  cancel(): Pending {
+    if (!this.isClosed) return this.close('void');
+  }
+
+  /** A later limit has refused the call, or could not be decided. */
+  refuse(): Pending {
+    this.facts.uncounted = ALL_COUNT;
+    return this.close('void');
+  }
+
+  /** No settle is expected any more. It throws if `actual` is bad. */
+  keep(actual?: unknown): Pending {
+    if (!this.isClosed) {
+      if (actual !== undefined) this.price(actual, 'exact');
+      this.facts.state = this.awaitsHandler ? 'lapsed' : 'kept';
+    }
+    return this.update();
+  }
+
+  /** It has been open for too long, or the app is closing. */
+  expire(): Pending {
+    this.facts.isOverdue = true;
+    return this.keep();
+  }
+
+  /** The handler and the response are done. @param uncounted See {@link Facts.uncounted}. */
+  end(uncounted: readonly Rule[]): Pending {
+    this.facts.uncounted = uncounted;
+    return this.update();
+  }
+
+  /** Gives back all that was charged on limits that turn out not to apply. */
+  lift(isLifted: (rule: Rule) => boolean): Pending {
+    return this.split(isLifted).refuse();
+  }
+
+  /** The charge of a further try, which pays its own cost and takes over the count and the slots. */
+  next(): Charge {
+    const next = this.split((rule) => !rule.takesCost);
+    next.limits.push(...this.limits.map(({ claim }) => new LimitCharge(claim)));
+    next.estimate = this.estimate;
+    next.awaitsHandler = true;
+    next.facts.state = 'lapsed';
+    void this.update();
+    return next;
+  }
+
+  /** For keys that have been reset. */
+  forgetLocal(reset: readonly RuleClaim[]): void {
+    for (const limit of this.limits) limit.forgetLocal(reset);
+  }
+
+  /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
+  review(): Pending {
+    const { engine, facts, limits, origin } = this;
+    const { wantsCharges } = engine.reporter;
+    let isAwaited = wantsCharges;
+    let isOpen = facts.state === 'held';
+    let isCostOpen = isOpen;
+    for (const limit of limits) {
+      const isLimitFinal = isFinal(limit.rule, facts);
+      isAwaited = limit.sendLocal(engine.store, isLimitFinal) || !!limit.rule.alertAt || isAwaited;
+      isOpen ||= !isLimitFinal;
+      isCostOpen ||= !isLimitFinal && limit.rule.takesCost;
+    }
+    engine.unsettled.note(this, isOpen && isAwaited);
+    if (wantsCharges && !isCostOpen) {
+      const change = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
+      if (change) engine.reporter.charged(change, facts.accuracy !== 'exact', origin);
+    }
+    let asking: Pending = undefined;
+    for (const limit of limits) {
+      if (limit.rule.alertAt)
+        asking = both(asking, engine.alerts.note(limit, isFinal(limit.rule, facts), origin));
+    }
+    return asking;
+  }
+
+  private split(moves: (rule: Rule) => boolean): Charge {
+    const other = new Charge(this.origin, this.terms);
+    other.limits = this.limits.filter(({ rule }) => moves(rule));
+    this.limits = this.limits.filter(({ rule }) => !moves(rule));
+    return other;
+  }
+
+  private price(cost: unknown, accuracy: Accuracy): void {
+    const actual = (this.facts.actual = readAmounts(cost, this.limits, ACTUAL_COST));
+    const holdsMore = ({ rule, held }: LimitCharge): boolean =>
+      rule.takesCost && held > amountInUnit(actual, rule.unit);
+    if (accuracy !== 'partial' || !this.limits.some(holdsMore)) this.cost = cost;
+    this.facts.accuracy = accuracy;
+  }
+
+  private resume(): Pending {
+    this.awaitsHandler = false;
+    if (!this.isClosed) [this.cost, this.facts.accuracy] = [this.estimate, 'estimated'];
+    this.reopen();
+    void this.review();
+  }
+
+  private reopen(): void {
+    const { facts } = this;
+    facts.uncounted = undefined;
+    facts.isOverdue = false;
+    if (!this.isClosed) facts.state = 'held';
+  }
+
+  private close(state: 'settled' | 'void'): Pending {
+    this.facts.state = state;
+    // With no handler to wait for, the call is over too.
+    if (this.terms.mode !== 'guard') this.facts.uncounted = ALL_COUNT;
+    return this.update();
+  }
+
+  /** Charges each limit its claim, and returns whether all of them fit. */
+  private async take(
+    limits: readonly LimitCharge[],
+    claims: readonly RuleClaim[],
+    wait?: Wait,
+    origin?: CallOrigin,
+  ): Promise<boolean> {
+    const { engine } = this;
+    await (wait ? engine.waitingRoom.charge(claims, wait) : engine.run('charge', claims));
+    engine.reporter.decided(claims, origin);
+    if (isRefused(claims)) return false;
+    limits.forEach((limit, index) => limit.add(claims[index]));
+    return true;
+  }
+
+  /** Never fails. `flush` waits for it. */
+  private update(): Pending {
+    return this.engine.correct('Settling', () => this.inTurn(this.reconcile.bind(this)));
+  }
+
+  private inTurn<T extends MaybePromise<unknown>>(operation: () => T): T | Promise<Awaited<T>> {
+    const result = this.latest ? this.latest.then(operation) : operation();
+    if (result instanceof Promise) this.latest = result.catch(() => {});
+    return result as T;
+  }
+
+  /** Corrects the store until it holds what is owed. The facts may change while it answers. */
+  private reconcile(): Pending {
+    const { engine, facts, limits } = this;
+    const overruns: RuleClaim[] = [];
+    const refunds: RuleClaim[] = [];
+    for (const limit of limits) {
+      limit.correct(amountOwed(limit.rule, limit.held, facts), overruns, refunds);
+      if (facts.uncounted) limit.endPending(refunds);
+    }
+    // A charge that is still open now holds that cost, and may be extended from there.
+    if (!this.isClosed) facts.actual = undefined;
+    if (overruns.length + refunds.length === 0) return this.review();
+    return andThen(both(engine.run('overrun', overruns), engine.run('refund', refunds)), () => {
+      for (const answer of overruns.concat(refunds))
+        for (const limit of limits) if (limit.claim.budget === answer.budget) limit.file(answer);
+      return this.reconcile();
+    });
+  }
+}

@@ -1,0 +1,119 @@
+import type { Priced } from '../../policy/cost.js';
+import type { Rule, RuleClaim } from '../../policy/rule.js';
+import type { ClaimReceipt } from '../../stores/claim.js';
+import type { Store } from '../../stores/store.js';
+
+/** The estimate, one extension or an overrun. */
+interface Part {
+  readonly receipt: ClaimReceipt;
+  /** How much of it has not been given back. */
+  left: number;
+  /** For one that was decided in an outage: how much of it the store has been told of. */
+  sent: number;
+  readonly earlier: Part | undefined;
+}
+
+/** What one call has been charged on one limit, and can still be given back. */
+export class LimitCharge implements Priced {
+  readonly rule: Rule;
+  readonly limit: number;
+  /** The estimate and its extensions, or the settled amount. */
+  held = 0;
+  /** The call does not count on this limit: it has not been charged, or all was given back. */
+  isVoid = true;
+  /** False for a dry run that would have refused the call. It takes no later cost. */
+  readonly isCounted: boolean;
+
+  /** The newest of a chain, since an array would be the largest part of an open reservation. */
+  private latest: Part | undefined = undefined;
+  /** The part that its key counts as waiting for an outcome. */
+  private pending: Part | undefined = undefined;
+  /** The parts that were decided in an outage, which the store has to be told of. */
+  private local: Part[] | undefined = undefined;
+
+  /** @param claim The one that admitted the call. Its answer is kept up to date. */
+  constructor(readonly claim: RuleClaim) {
+    this.rule = claim.rule;
+    this.limit = claim.limit;
+    this.isCounted = !isHeldBack(claim);
+  }
+
+  get takesMore(): boolean {
+    return this.rule.takesCost && this.isCounted && !this.isVoid;
+  }
+
+  /** Takes the answer to a claim that admitted the call, or that extends it. */
+  add(claim: RuleClaim): void {
+    if (!isHeldBack(claim)) this.held += claim.cost;
+    this.isVoid = false;
+    this.file(claim);
+    if (claim.pending > 0) this.pending = this.latest;
+  }
+
+  /** Takes the answer to any claim on its key. */
+  file(answer: RuleClaim): void {
+    const { receipt, amount, corrects } = answer;
+    if (!corrects || amount > 0) this.claim.updateFrom(answer);
+    if (!receipt) return;
+    this.latest = { receipt, left: amount, sent: 0, earlier: this.latest };
+    if (receipt.local === 'unsent') (this.local ??= []).push(this.latest);
+  }
+
+  /** Adds the claims that bring it to what it is owed. The newest part is given back first. */
+  correct(owed: number | undefined, overruns: RuleClaim[], refunds: RuleClaim[]): void {
+    const total = this.isCounted ? (owed ?? 0) : 0;
+    if (total > this.held) overruns.push(this.claim.another(total - this.held));
+    for (let excess = this.held - total; excess > 0 && this.latest;) {
+      const part: Part = this.latest;
+      const cost = Math.min(excess, part.left);
+      refunds.push(this.refundOf(part, cost));
+      if (part.left === 0) this.latest = part.earlier;
+      excess -= cost;
+    }
+    this.held = total;
+    this.isVoid = owed === undefined;
+  }
+
+  /** Tells the key that the charge no longer waits for an outcome. */
+  endPending(refunds: RuleClaim[]): void {
+    if (this.pending) refunds.push(this.refundOf(this.pending, 0));
+  }
+
+  /**
+   * Tells the store of what was decided in an outage once that is final, and of later refunds.
+   * Returns whether there is more to tell.
+   */
+  sendLocal(store: Store, isFinal: boolean): boolean {
+    if (!this.local) return false;
+    for (const part of this.local) {
+      const due = isFinal ? part.left : Math.min(part.left, part.sent);
+      if (due !== part.sent) store.owe?.(this.claim, due - part.sent, part.receipt.time);
+      part.sent = due;
+    }
+    return this.local.some(({ left, sent }) => left > sent);
+  }
+
+  /** A reset overtakes what the store has not been told of yet. */
+  forgetLocal(reset: readonly RuleClaim[]): void {
+    const { budget, key } = this.claim;
+    if (reset.some((each) => each.key === key && each.budget.id === budget.id))
+      this.local = undefined;
+  }
+
+  private refundOf(part: Part, cost: number): RuleClaim {
+    const refund = this.claim.another(cost);
+    if (part === this.pending) {
+      refund.pending = this.claim.pending;
+      this.pending = undefined;
+    }
+    const { receipt, left } = part;
+    refund.corrects = left === receipt.amount ? receipt : { ...receipt, amount: left };
+    part.left -= cost;
+    return refund;
+  }
+}
+
+/** Without its store a call costs the same, though nothing may have counted it. */
+function isHeldBack({ rule, degraded, retryAfterMs, amount, cost }: RuleClaim): boolean {
+  return rule.dryRun && (degraded ? retryAfterMs > 0 : amount < cost);
+}

@@ -1,0 +1,242 @@
+import { isObservable } from 'rxjs';
+import { inBackground } from '../../core/background.js';
+import { adopt } from '../../core/maybe-promise.js';
+import type { Admission } from '../../limiter/admission.js';
+import type { Charge } from '../../limiter/charge/charge.js';
+import { OpenReservation } from '../../limiter/charge/reservation.js';
+import { decisionOf } from '../../limiter/decision.js';
+import type { Ending, Gauge, Pump } from '../../limiter/streams/gauge.js';
+import { isAsyncIterable, IterablePump } from '../../limiter/streams/iterable-pump.js';
+import { ObservablePump } from '../../limiter/streams/observable-pump.js';
+import { logFault } from '../../limiter/telemetry/log.js';
+import type { RateLimitRequest } from '../../policy/request.js';
+import type { Rule } from '../../policy/rule.js';
+import type { Plan } from '../discovery/plan.js';
+
+/**
+ * Nest tells nobody when another guard or an interceptor ends a call. Where no response shows it
+ * either, a handler or a stream that has not started within this time is taken to have been passed over.
+ */
+export const GRACE_MS = 1000;
+
+/** How a handler or its stream ended. `'unknown'` means that it was cut short. */
+export type Outcome = 'success' | 'failure' | 'unknown';
+
+/** The call that an attempt belongs to. */
+export interface AttemptOwner {
+  readonly response: 'none' | 'open' | 'left' | number | undefined;
+  started(): void;
+  /** @param outcome Absent if the handler was refused, and never ran. */
+  stopped(outcome?: Outcome, error?: unknown): void;
+}
+
+/**
+ * Runs a handler on one charge, and is the gauge that settles that from what the handler returns or
+ * throws. A fault in `actual` or `actualOnError` is logged, and no more.
+ */
+export class Attempt implements Gauge {
+  readonly reservation: OpenReservation | undefined;
+
+  /** `'measuring'` lasts until the result has been seen to its end, and `actual` has answered. */
+  private stage: 'ready' | 'measuring' | 'done' = 'ready';
+  private thrown: { error: unknown } | undefined = undefined;
+  /** The last cost that `actual` gave, or its promise. */
+  private cost: unknown = undefined;
+  private hasFaulted = false;
+  private pump: Pump | undefined = undefined;
+  /** Whether the call waits for it. Over HTTP it does not for an iterable, whose end the response shows. */
+  private holdsCall = false;
+  private isCallOver = false;
+  private grace: NodeJS.Timeout | undefined = undefined;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly admission: Admission,
+    private readonly charge: Charge,
+    private readonly owner: AttemptOwner,
+  ) {
+    const isHandedOut = plan.reserves || plan.cost?.isMetering;
+    this.reservation = isHandedOut
+      ? new OpenReservation(charge, decisionOf(admission.claims))
+      : undefined;
+  }
+
+  /** A try takes over from one that threw and left its charge open. Any other pays for itself. */
+  forNextTry(): Attempt {
+    const { plan, charge, stage } = this;
+    if (charge.isMetered) {
+      throw new Error(
+        `${plan.place} is metered, and pays for one try only. Retry inside the handler`,
+      );
+    }
+    const isOpen = !plan.settles || !charge.isClosed;
+    if (stage === 'ready' || (stage === 'done' && this.thrown && isOpen)) return this;
+    return new Attempt(plan, this.admission, plan.settles ? charge.next() : charge, this.owner);
+  }
+
+  run(handler: Function, self: unknown, args: unknown[]): unknown {
+    const { stage } = this;
+    this.stage = 'measuring';
+    const starting = this.charge.start();
+    if (!starting) return this.start(handler, self, args);
+    return starting.then(
+      () => this.start(handler, self, args),
+      (refusal: unknown) => {
+        this.stage = stage;
+        this.owner.stopped();
+        throw refusal;
+      },
+    );
+  }
+
+  item(item: unknown): void {
+    const { plan, cost: earlier } = this;
+    if (!plan.cost?.hasActual || this.charge.isClosed || this.charge.isMetered) return;
+    try {
+      const cost = adopt(plan.cost.actual(item, this.admission.view as RateLimitRequest));
+      this.cost =
+        cost instanceof Promise
+          ? cost.catch((error: unknown) => this.noteFault(error)).then((known) => known ?? earlier)
+          : (cost ?? earlier);
+    } catch (error) {
+      this.noteFault(error);
+    }
+  }
+
+  end({ how, error }: Ending): void {
+    const { holdsCall, cost } = this;
+    clearTimeout(this.grace);
+    if (how === 'failed' && holdsCall) this.thrown = { error };
+    if (cost instanceof Promise) {
+      const settling = async (): Promise<void> => this.settle(await cost, how === 'complete');
+      void this.charge.engine.correct('Settling', settling);
+    } else this.settle(cost, how === 'complete');
+    if (how === 'left') this.abortUnsettled();
+    this.holdsCall = false;
+    if (holdsCall) this.owner.stopped(OUTCOMES[how], error);
+  }
+
+  /** The response has ended, so nobody will read its stream. */
+  leave(): void {
+    if (!this.pump) return;
+    this.pump.leave();
+    this.abortUnsettled();
+  }
+
+  /** The call is over. The charge stays open to a settle, since an interceptor may run it again. */
+  conclude(uncounted: readonly Rule[]): void {
+    // A try that has run is judged once, whatever becomes of later ones.
+    if (this.isCallOver && this.stage !== 'ready') return;
+    this.isCallOver = true;
+    void this.charge.end(uncounted);
+    this.keepUnsettled();
+  }
+
+  private start(handler: Function, self: unknown, args: unknown[]): unknown {
+    this.thrown = this.cost = this.pump = undefined;
+    this.holdsCall = true;
+    this.isCallOver = this.hasFaulted = false;
+    this.owner.started();
+    let result: unknown;
+    try {
+      // A thenable such as an ORM's query would run once for each `then`.
+      result = adopt(handler.apply(self, args));
+    } catch (error) {
+      this.fail(error);
+    }
+    if (!(result instanceof Promise)) return this.see(result);
+    return result.then(this.see.bind(this), this.fail.bind(this));
+  }
+
+  /** Returns what to send in the place of the handler's result. */
+  private see(result: unknown): unknown {
+    const { plan, reservation, charge } = this;
+    try {
+      if (plan.cost?.isMetering && result !== undefined && !charge.isClosed && !charge.isMetered)
+        result = plan.cost.meter(result, reservation as OpenReservation);
+      if (isObservable(result)) return this.follow(new ObservablePump(result, this));
+      if (isAsyncIterable(result)) return this.followIterable(result);
+    } catch (error) {
+      this.fail(error);
+    }
+    this.item(result);
+    this.end({ how: 'complete' });
+    return result;
+  }
+
+  private fail(error: unknown): never {
+    this.end({ how: 'failed', error });
+    throw error;
+  }
+
+  private followIterable(source: AsyncIterable<unknown>): unknown {
+    const pump = new IterablePump(source, this);
+    if (this.owner.response === 'none') return this.follow(pump);
+    // Only `actual` needs the items. Without it the source is sent as it is, and never pumped.
+    const readsItems = this.plan.cost?.hasActual && !this.charge.isClosed && !this.charge.isMetered;
+    this.holdsCall = false;
+    const sent = readsItems ? this.follow(pump) : (this.follow(pump), source);
+    this.owner.stopped('success');
+    return sent;
+  }
+
+  private follow(pump: Pump): unknown {
+    const { response } = this.owner;
+    this.pump = pump;
+    if (response === 'none')
+      this.grace = inBackground(GRACE_MS, () => pump.hasStarted || this.leave());
+    else if (response !== 'open') this.leave();
+    return pump.stream;
+  }
+
+  /** What was seen of a stream that was cut short may not be all, so it earns no refund. */
+  private settle(cost: unknown, isComplete: boolean): void {
+    try {
+      if (cost !== undefined && !this.charge.isMetered)
+        void this.charge.settle(cost, isComplete && !this.hasFaulted ? 'exact' : 'partial');
+    } catch (error) {
+      this.noteFault(error);
+    }
+    this.stage = 'done';
+    if (this.isCallOver) this.keepUnsettled();
+  }
+
+  private keepUnsettled(): void {
+    const { charge, plan, thrown, stage } = this;
+    if (stage === 'measuring' || charge.isClosed || charge.isMetered) return;
+    if (thrown) void charge.engine.correct('Settling', () => this.keepAfterError(thrown));
+    // A handler that has the reservation may settle long after its response.
+    else if (stage === 'ready' || !plan.reserves) void charge.keep();
+  }
+
+  private async keepAfterError(thrown: { error: unknown }): Promise<void> {
+    const { charge, plan, admission } = this;
+    try {
+      const answer = adopt(
+        plan.cost?.actualOnError(thrown.error, admission.view as RateLimitRequest),
+      );
+      const cost: unknown = answer instanceof Promise ? await answer : answer;
+      // Another try may have taken over meanwhile.
+      if (this.thrown === thrown && this.stage === 'done') await charge.keep(cost ?? undefined);
+    } catch (error) {
+      this.noteFault(error);
+      await charge.keep();
+    }
+  }
+
+  private abortUnsettled(): void {
+    if (this.reservation?.isClosed === false) this.reservation.abort();
+  }
+
+  private noteFault(error: unknown): void {
+    if (!this.hasFaulted) logFault(`The actual cost of ${this.plan.place}`, error);
+    this.hasFaulted = true;
+  }
+}
+
+const OUTCOMES = {
+  complete: 'success',
+  failed: 'failure',
+  left: 'unknown',
+  cut: 'unknown',
+} as const;
