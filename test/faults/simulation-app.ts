@@ -6,6 +6,7 @@ import {
   RateLimitException,
   type RateLimitOptions,
 } from 'nestjs-token-limiter';
+import { type Call, callStream } from '../support/workload/generate.js';
 import { Ledger } from './simulation-ledger.js';
 
 const ROOMY = { key: 'user', limit: 20_000, window: '366d', unit: 'tokens' } as const;
@@ -32,6 +33,10 @@ const PLANS = [
   ['prepaid', 'fixed'],
 ];
 
+/** How often a caller makes each call, and then each on a reservation that it holds. */
+const VERBS = { reserve: 36, tryConsume: 12, block: 3, recordUsage: 8, refund: 4 };
+const FOLLOW_UPS = { extend: 9, settle: 8, cancel: 1 };
+
 /** What all the apps of one run write down. */
 export class Books {
   readonly ledger = new Ledger();
@@ -49,8 +54,8 @@ export class Books {
   readonly counts = { calls: 0, local: 0, inDoubt: 0, lost: 0, outages: 0 };
 
   /** Keys move on as the run goes, so that the doubt about any one stays small. */
-  keyFor(random: (bound: number) => number, kind: string, spread: number) {
-    return `${kind}-${Math.floor(this.counts.calls / 100) * spread + random(spread * 2)}`;
+  keyFor(caller: number, kind: string, spread: number) {
+    return `${kind}-${Math.floor(this.counts.calls / 100) * spread + (caller % (spread * 2))}`;
   }
 }
 
@@ -78,50 +83,56 @@ export class Traffic {
     });
   }
 
-  async run(random: (bound: number) => number) {
-    const steps = ['reserve', 'reserve', 'reserve', 'spend', 'block', 'adjust'] as const;
+  async run(seed: number) {
+    const nextCall = callStream(seed, VERBS);
+    const nextFollowUp = callStream(seed + 1, FOLLOW_UPS);
     while (!this.isStopped) {
-      await this[steps[random(steps.length)]](random);
-      await sleep(random(8));
+      const call = nextCall();
+      if (call.verb === 'reserve') await this.reserve(call, nextFollowUp);
+      else if (call.verb === 'tryConsume') await this.spend(call);
+      else if (call.verb === 'block') await this.block(call);
+      else await this.adjust(call);
+      await sleep(call.pick % 8);
     }
   }
 
-  async reserve(random: (bound: number) => number) {
+  async reserve({ caller, cost: estimate, pick }: Call, nextFollowUp: () => Call) {
     const { books, limiter } = this;
-    const plan = PLANS[random(PLANS.length)];
-    const user = { id: books.keyFor(random, 'user', 10), org: books.keyFor(random, 'org', 4) };
+    const plan = PLANS[pick % PLANS.length];
+    const user = { id: books.keyFor(caller, 'user', 10), org: books.keyFor(pick, 'org', 4) };
     const keyOf = (policy: string) => (policy === 'org' ? user.org : user.id);
     const metered = plan.filter((policy) => policy !== 'slots');
     const costs = (policies: string[], cost: number) =>
       policies.map((policy) => [policy, keyOf(policy), policy === 'slots' ? 1 : cost] as const);
 
-    let held = 1 + random(100);
+    let held = 1 + estimate;
     const reservation = await this.charge(
       costs(plan, held),
       () => limiter.reserve(plan, { user }, { cost: held }),
       ({ decision }) => decision,
     );
     if (!reservation) return;
-    for (let rounds = random(3); rounds > 0 && !this.isStopped; rounds--) {
-      await sleep(random(20));
-      const more = 1 + random(50);
+    let next = nextFollowUp();
+    for (; next.verb === 'extend' && !this.isStopped; next = nextFollowUp()) {
+      await sleep(next.pick % 20);
+      const more = 1 + next.cost;
       const extend = () => reservation.extend(more);
       if (await this.charge(costs(metered, more), extend, (decision) => decision)) held += more;
     }
-    await sleep(random(20));
+    await sleep(next.pick % 20);
 
-    const ending = random(10);
-    const actual = ending === 0 ? held : ending === 1 ? 0 : random(2 * held);
-    for (const policy of metered) books.ledger.spend(policy, keyOf(policy), actual);
     // Nobody waits for a settle, so a shutdown finds some under way. One in ten never comes.
-    if (ending === 1) void reservation.cancel();
-    else if (ending > 1) void reservation.settle(actual);
-    if (plan.includes('slots')) books.ledger.doubt('slots', user.id, ending === 0 ? 1 : 0, false);
+    const isForgotten = next.caller % 10 === 0;
+    const actual = isForgotten ? held : next.verb === 'cancel' ? 0 : next.pick % (2 * held);
+    for (const policy of metered) books.ledger.spend(policy, keyOf(policy), actual);
+    if (!isForgotten)
+      void (next.verb === 'cancel' ? reservation.cancel() : reservation.settle(actual));
+    if (plan.includes('slots')) books.ledger.doubt('slots', user.id, isForgotten ? 1 : 0, false);
   }
 
-  async spend(random: (bound: number) => number) {
-    const policy = random(2) === 0 ? 'tight' : 'login';
-    const key = this.books.keyFor(random, policy, 1);
+  async spend({ caller, pick }: Call) {
+    const policy = pick % 2 === 0 ? 'tight' : 'login';
+    const key = this.books.keyFor(caller, policy, 1);
     const wasKnown = this.knownSpent.has(key);
     let decision: Decision | undefined;
     const consume = async () => (decision = await this.limiter.tryConsume(policy, key));
@@ -133,28 +144,24 @@ export class Traffic {
     if (decision?.allowed === false && policy === 'login') this.books.blocked.add(key);
   }
 
-  async block(random: (bound: number) => number) {
-    const key = this.books.keyFor(random, 'login', 1);
-    if (
-      random(4) > 0 ||
-      !(await unlessDown(this.limiter.block('login', key, '1d').then(() => true)))
-    )
-      return;
+  async block({ caller }: Call) {
+    const key = this.books.keyFor(caller, 'login', 1);
+    if (!(await unlessDown(this.limiter.block('login', key, '1d').then(() => true)))) return;
     this.knownSpent.add(key);
     this.books.blocked.add(key);
   }
 
   /** Makes a new adjustment, or repeats one of any app's. */
-  async adjust(random: (bound: number) => number) {
+  async adjust(call: Call) {
     const { adjustments, ledger } = this.books;
-    const isRepeat = adjustments.length > 0 && random(2) === 0;
+    const isRepeat = adjustments.length > 0 && call.pick % 2 === 0;
     if (!isRepeat) {
-      const method = random(3) === 0 ? 'refund' : 'recordUsage';
-      const [key, cost] = [WALLETS[random(WALLETS.length)], 1 + random(100)];
+      const method = call.verb === 'refund' ? 'refund' : 'recordUsage';
+      const [key, cost] = [WALLETS[call.caller % WALLETS.length], 1 + call.cost];
       adjustments.push({ method, key, cost, id: `adjustment-${adjustments.length}` });
       ledger.spend('wallet', key, method === 'refund' ? -cost : cost);
     }
-    const back = isRepeat ? random(Math.min(adjustments.length, 10)) : 0;
+    const back = isRepeat ? call.caller % Math.min(adjustments.length, 10) : 0;
     const { method, key, cost, id } = adjustments[adjustments.length - 1 - back];
     await unlessDown(this.limiter[method]('wallet', key, { cost, id }));
   }

@@ -15,11 +15,9 @@ const CALLERS_PER_APP = 4;
 const TIMEOUT_MS = 100;
 const OPENING_BALANCE = 10_000_000;
 
-/** A stream of choices of its own for each actor, so that timing changes only how they interleave. */
-function randomFor(...path: number[]) {
-  return seededRandom(
-    path.reduce((seed, step) => (seed * 7919 + step * 104_729) % 2_147_483_629, SEED) + 1,
-  );
+/** A seed of its own for each actor, so that timing changes only how their choices interleave. */
+function seedFor(...path: number[]) {
+  return path.reduce((seed, step) => (seed * 7919 + step * 104_729) % 2_147_483_629, SEED) + 1;
 }
 
 async function startRun({ target }: Backend) {
@@ -44,7 +42,7 @@ async function startTraffic(
   if (onCharge) app.limiter.charges$.subscribe(onCharge);
   const traffic = new Traffic(app.limiter, books);
   const callers = Array.from({ length: CALLERS_PER_APP }, (_, caller) =>
-    traffic.run(randomFor(...id, caller)),
+    traffic.run(seedFor(...id, caller)),
   );
   return {
     ...app,
@@ -58,7 +56,7 @@ async function startTraffic(
 
 /** One app's life: a fault in each round, and now and then a restart in the midst of one. */
 async function live(route: Route, books: Books, id: number) {
-  const random = randomFor(id);
+  const random = seededRandom(seedFor(id));
   const start = (round: number) => startTraffic(route, books, [id, round], `${TIMEOUT_MS}ms`);
   let app = await start(0);
   for (let round = 1; round <= ROUNDS; round++) {
