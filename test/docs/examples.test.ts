@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { hasRelease } from '../stores/released-package.js';
+import { hasReleases } from '../stores/releases.js';
 import { compile } from './compiler.js';
 import { type Page, PAGES, releasedPages } from './pages.js';
 
@@ -15,7 +15,7 @@ const examplesIn = ({ path, text, tokens }: Page) =>
     });
 
 const examples = PAGES.flatMap(examplesIn);
-const released = hasRelease ? releasedPages().flatMap(examplesIn) : [];
+const released = hasReleases ? releasedPages().flatMap(examplesIn) : [];
 
 const { fileOf, errorsIn } = compile({
   ...Object.fromEntries([...examples, ...released].map(({ name, source }) => [name, source])),
@@ -26,7 +26,7 @@ it.for(examples.map(({ name }) => name))('%s compiles', (name) => {
   expect(errorsIn(fileOf(name))).toEqual([]);
 });
 
-it.skipIf(!hasRelease)('the examples of the first release still compile', () => {
+it.skipIf(!hasReleases)('the examples of the first release still compile', () => {
   expect(released).toHaveLength(40);
   expect(released.flatMap(({ name }) => errorsIn(fileOf(name)))).toEqual([]);
 });

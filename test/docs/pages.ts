@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { marked, type Token } from 'marked';
-import { RELEASE } from '../stores/released-package.js';
+import { RELEASES } from '../stores/releases.js';
 import { ROOT } from './compiler.js';
 
 export type Page = ReturnType<typeof pageOf>;
@@ -21,9 +21,10 @@ export const PAGES = ['.', 'docs']
 
 /** The manual of the first release, read from git. Its paths start with `released/`. */
 export function releasedPages(): Page[] {
+  const [{ commit }] = RELEASES;
   const git = (...args: string[]) => execFileSync('git', args, { cwd: ROOT, encoding: 'utf8' });
-  return git('ls-tree', '-r', '--name-only', RELEASE, 'README.md', 'docs')
+  return git('ls-tree', '-r', '--name-only', commit, 'README.md', 'docs')
     .split('\n')
     .filter((path) => path.endsWith('.md'))
-    .map((path) => pageOf(`released/${path}`, git('show', `${RELEASE}:${path}`)));
+    .map((path) => pageOf(`released/${path}`, git('show', `${commit}:${path}`)));
 }

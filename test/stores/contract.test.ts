@@ -2,9 +2,10 @@ import { Controller, Get } from '@nestjs/common';
 import { MemoryStore, type Policy, RateLimit, type RateLimitOptions } from 'nestjs-token-limiter';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startApp, startService, statuses } from '../support/app.js';
+import { ALGORITHMS } from '../support/model.js';
+import { LONGEST_WINDOW_MS, MAX_LIMIT } from '../support/workload/scales.js';
 import { ALL_SERVERS, describeEveryClient, storeOptions } from './support/backends.js';
 import { moneyContract } from './support/money-contract.js';
-import { ALGORITHMS, LONGEST_WINDOW_MS, MAX_LIMIT } from './support/sequences.js';
 
 const ODD_TEXTS = [
   '__proto__',

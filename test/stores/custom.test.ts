@@ -5,11 +5,14 @@ import pg from 'pg';
 import ts from 'typescript';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { fakeClock, startService } from '../support/app.js';
+import { DISORDER, WINDOWS } from '../support/workload/features.js';
+import { generateScenarios } from '../support/workload/generate.js';
+import { expectSamePlay } from '../support/workload/play.js';
+import { startStage } from '../support/workload/stage.js';
 import { describeServers } from './support/backends.js';
 import { fromManual } from './support/databases.js';
 import { POLICY } from './support/faults.js';
 import { MapBackend } from './support/map-backend.js';
-import { play, sampleScenarios } from './support/sequences.js';
 import { fillLog, SECRET } from './support/workload.js';
 
 const policies = { api: POLICY };
@@ -176,18 +179,12 @@ describeServers(['PostgreSQL'], (backend) => {
     await pool.query(SCHEMA);
     await checkBackend(new SqlBackend(pool));
 
-    const stageOn = async (store?: CustomStore) => {
-      const clock = fakeClock();
-      const app = await startService({ store, storeTimeout: '20s', clock: clock.read });
-      return { ...app, clock, mixesKeys: true };
-    };
-    const [memory, custom] = [
-      await stageOn(),
-      await stageOn(new CustomStore(new SqlBackend(pool))),
-    ];
-    for (const [index, scenario] of sampleScenarios(1, 5).entries()) {
-      const name = `policy-${index}`;
-      expect(await play(scenario, name, custom)).toEqual(await play(scenario, name, memory));
-    }
+    await expectSamePlay('policy', generateScenarios(1, 5, [...WINDOWS, ...DISORDER]), {
+      reference: await startStage({}),
+      tested: await startStage({
+        store: new CustomStore(new SqlBackend(pool)),
+        storeTimeout: '20s',
+      }),
+    });
   });
 });

@@ -3,10 +3,10 @@ import { MemoryStore } from 'nestjs-token-limiter';
 import { checkBackend } from 'nestjs-token-limiter/testing';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startService } from '../support/app.js';
+import { ALGORITHMS } from '../support/model.js';
 import { DATABASES, describeServers, startOn } from './support/backends.js';
 import { backendOf, recordsOf, type StoredRecord } from './support/databases.js';
 import { POLICY } from './support/faults.js';
-import { ALGORITHMS } from './support/sequences.js';
 import { fillLog, SECRET, useEverything } from './support/workload.js';
 
 /** What holds for every database under the records layer. */

@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { type LimiterFactory, MemoryStore } from 'nestjs-token-limiter';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startService } from '../support/app.js';
+import { ALGORITHMS } from '../support/model.js';
 import { describeServers, startOn } from './support/backends.js';
-import { ALGORITHMS } from './support/sequences.js';
 
 /**
  * The fixtures hold what the first release stored for `history`. Every later release must open

@@ -1,186 +1,120 @@
-import { Controller, Get, UnauthorizedException, UseGuards } from '@nestjs/common';
-import { Test } from '@nestjs/testing';
 import * as current from 'nestjs-token-limiter';
-import { beforeAll, describe, expect, it, onTestFinished } from 'vitest';
-import { fakeClock, recordingLogger } from '../support/app.js';
-import { leftIn, perMinute, TokenGuard } from '../support/controllers.js';
-import { hasRelease, loadRelease } from './released-package.js';
-import { ALGORITHMS, play, playLongLog, sampleScenarios } from './released-sequences.js';
-import { type Backend, describeServers, storeOptions } from './support/backends.js';
+import { beforeAll, describe, expect, it } from 'vitest';
+import { fakeClock } from '../support/app.js';
+import { perMinute } from '../support/controllers.js';
+import {
+  ALERTS,
+  type Feature,
+  QUOTAS,
+  suitedTo,
+  WINDOWS,
+  without,
+} from '../support/workload/features.js';
+import { generateScenarios, SCENARIOS } from '../support/workload/generate.js';
+import { playLongLog } from '../support/workload/long-log.js';
+import { expectSamePlay } from '../support/workload/play.js';
+import { reachOf } from '../support/workload/reach.js';
+import { wholeDecision } from '../support/workload/stage.js';
+import { grantAsReleased, optionsOn, startVersion } from './released-apps.js';
+import { browse, shopOf } from './released-shop.js';
+import { hasReleases, loadRelease, RELEASES } from './releases.js';
+import { describeServers } from './support/backends.js';
 
 /**
- * A rolling upgrade: the first release and this code take turns on the same keys, with only the
- * privileges that the release asked for, and decide as the release does alone.
+ * A rolling upgrade: a release and this code take turns on the same keys, with only the privileges
+ * that the release asked for, and decide as the release does alone.
  */
 
-/** Raise it for a longer search. */
-const SCENARIOS = Number(process.env.STORE_SCENARIOS ?? 20);
+const START = 1_800_000_000_000;
+const canRun = hasReleases || process.env.REQUIRE_SERVERS === '1';
 
-let released: any;
-let manual: string;
+/**
+ * A name, the features, and what each version must run into. A release need not see how a later
+ * version keeps an open reservation on a quota or a change of anchor, so these have neither.
+ */
+const QUOTA_WORKLOADS = [
+  ['quotas and ids', [...without(QUOTAS, 'changing anchors'), 'turns', 'final turns'], 'othersIds'],
+  // In 0.2.0 a settle after its period sets off an alert in memory that a shared store may put off.
+  ['alerts', [...ALERTS, 'timely settles', 'turns', 'final turns'], 'alerts'],
+] satisfies [string, Feature[], keyof ReturnType<typeof reachOf>][];
 
-/** Makes the user, and on PostgreSQL the table, by the release's manual. Returns client options. */
-async function grantAsReleased({ kind, server, target }: Backend) {
-  if (kind !== 'PostgreSQL') {
-    const rule = /^ACL SETUSER .*/m.exec(manual)![0].split(' ');
-    const routing = ['+cluster|slots', '+cluster|info'];
-    if (server.nodes) for (const node of server.nodes) await node.command(...rule, ...routing);
-    else await server.command(...rule);
-    const login = { username: 'limiter', password: 'change-me' };
-    return server.nodes ? { redisOptions: login } : login;
-  }
-  const { client } = await storeOptions(target());
-  const { rowCount } = await client.query(`SELECT FROM pg_roles WHERE rolname = 'app'`);
-  if (!rowCount) await client.query(`CREATE ROLE app LOGIN; ${/```sql([^`]*)/.exec(manual)![1]}`);
-  return { user: 'app' };
-}
-
-/** Options for a process of one version, on a client of its own and the default prefix or table. */
-async function optionsOn(backend: Backend, version: any) {
-  const clientOptions = await grantAsReleased(backend);
-  const { client, options } = await storeOptions(backend.target({ clientOptions }));
-  const Store = backend.kind === 'PostgreSQL' ? version.PostgresStore : version.RedisStore;
-  return { ...options, store: new Store(client) };
-}
-
-async function start(version: any, options: object, controllers: any[] = []) {
-  const imports = [version.RateLimitModule.forRoot(options)];
-  const { logger, lines } = recordingLogger();
-  const module = await Test.createTestingModule({ imports, controllers })
-    .setLogger(logger)
-    .compile();
-  const app = module.createNestApplication({ forceCloseConnections: true });
-  onTestFinished(() => app.close());
-  await app.listen(0, '127.0.0.1');
-  return { url: await app.getUrl(), factory: app.get(version.LimiterFactory), logs: lines };
-}
-
-/** An app with every kind of budget. Each version needs classes with its own decorators. */
-function shopOf({ RateLimit, TokenCost }: any) {
-  @Controller('items')
-  @RateLimit(perMinute(50))
-  class Items {
-    @Get()
-    list() {}
-
-    @Get(':id/price')
-    @RateLimit(perMinute(50, { name: 'own' }), { limit: 50, window: '250ms', key: 'global' })
-    price() {}
-
-    @Get('search')
-    @RateLimit('search', perMinute(50, { key: ({ headers }: any) => headers['x-team'] }))
-    search() {}
-  }
-
-  @Controller('old-items')
-  class OldItems extends Items {}
-
-  @Controller()
-  class Shop {
-    @Get('home')
-    home() {}
-
-    @Get('chat')
-    @UseGuards(TokenGuard)
-    @RateLimit('plan')
-    @TokenCost({ estimate: 100, actual: () => 7 })
-    chat() {
-      return 'hello';
-    }
-
-    @Get('login')
-    @RateLimit(perMinute(3, { count: 'failures', blockFor: '1h' }))
-    login() {
-      throw new UnauthorizedException();
-    }
-  }
-
-  const options = {
-    trustProxy: 1,
-    always: { limit: 1000, window: '1h' },
-    default: perMinute(50),
-    policies: {
-      search: perMinute(50),
-      plan: () => [
-        ...ALGORITHMS.map((algorithm, index) => ({
-          key: 'user',
-          limit: 1000,
-          window: `${index + 1}d`,
-          algorithm,
-        })),
-        { key: 'user', limit: 50, window: '1m', unit: 'requests', count: 'successes' },
-      ],
-    },
-  };
-  return { options, controllers: [Items, OldItems, Shop] };
-}
-
-/** Sends each request to the two apps in turn, and returns what every limit had left. */
-async function browse(urls: string[]) {
-  const paths = ['items', 'items/7/price', 'items/search', 'old-items', 'home', 'chat', 'login'];
-  const callers = [
-    { 'x-forwarded-for': '203.0.113.9', authorization: 'user ann', 'x-team': 'red' },
-    { 'x-forwarded-for': '2001:db8::1', authorization: 'user 42' },
-  ] as Record<string, string>[];
-  const seen = [];
-  for (const url of [...urls, ...urls, ...urls]) {
-    for (const path of paths) {
-      for (const headers of callers) {
-        const response = await fetch(`${url}/${path}`, { headers });
-        await response.text();
-        const left = leftIn({ headers: Object.fromEntries(response.headers) });
-        seen.push({ path, status: response.status, left });
-      }
-    }
-  }
-  return seen;
-}
-
-describe.runIf(hasRelease || process.env.REQUIRE_SERVERS === '1')('beside the release', () => {
+describe.runIf(canRun).each(RELEASES)('beside $version', (release) => {
+  const { hasQuotas, view = wholeDecision } = release;
+  let released: any;
   beforeAll(async () => {
-    ({ released, manual } = await loadRelease());
+    released = await loadRelease(release);
   });
 
-  describeServers(['Redis', 'Cluster', 'PostgreSQL'], (backend) => {
+  describeServers(release.servers, (backend) => {
+    const seed = release.servers.indexOf(backend.kind) + 1;
+    let login: unknown;
+    beforeAll(async () => {
+      login = await grantAsReleased(release, backend);
+    });
+
+    const startAlone = (options: object, controllers?: any[]) =>
+      // A quota needs a store to be named.
+      startVersion(released, { ...options, store: new released.MemoryStore() }, controllers);
+    const startShared = async (version: any, options?: object, controllers?: any[]) =>
+      startVersion(
+        version,
+        { ...options, ...(await optionsOn(backend, version, login)) },
+        controllers,
+      );
+
     /** The release alone, and the two versions together. */
-    async function stages() {
-      const clock = fakeClock();
-      const factoryOf = async (version: any, options: object) =>
-        (await start(version, { ...options, clock: clock.read })).factory;
-      const together = [
-        await factoryOf(released, await optionsOn(backend, released)),
-        await factoryOf(current, await optionsOn(backend, current)),
-      ];
-      const alone = await factoryOf(released, {});
-      return [[alone, alone], together].map((factories) => ({ factories, clock }));
+    async function startStages() {
+      const [own, shared] = [fakeClock(START), fakeClock(START)];
+      const together = [];
+      for (const version of [released, current]) {
+        together.push(await startShared(version, { clock: shared.read }));
+      }
+      return {
+        reference: { processes: [await startAlone({ clock: own.read })], clock: own, view },
+        tested: { processes: together, clock: shared, view },
+      };
     }
 
     it(
       'decides as one version does on every operation',
       { timeout: SCENARIOS * 5000 },
       async () => {
-        const [alone, together] = await stages();
-        for (const [index, scenario] of sampleScenarios(backend.kind.length, SCENARIOS).entries()) {
-          // A Cluster charges different keys separately, which leaves traces that one step does not.
-          if (backend.kind === 'Cluster') for (const limit of scenario.limits) limit.key = 'user';
-          const expected = await play(scenario, `policy-${index}`, alone);
-          const found = await play(scenario, `policy-${index}`, together);
-          const setup = JSON.stringify({ index, ...scenario, steps: undefined });
-          for (const [at, step] of found.entries()) expect(step, setup).toEqual(expected[at]);
+        const features = suitedTo(backend.kind, [...WINDOWS, 'turns']);
+        const scenarios = generateScenarios(seed, SCENARIOS, features);
+        await expectSamePlay('policy', scenarios, await startStages());
+      },
+    );
+
+    // Fewer would not have every kind of limit.
+    const count = Math.max(Math.ceil(SCENARIOS * 0.4), 8);
+
+    it.for(hasQuotas ? QUOTA_WORKLOADS : [])(
+      'decides as one version does on %s, if calls are final and anchors fixed',
+      { timeout: count * 10_000 },
+      async ([name, wanted, aim]) => {
+        const features = suitedTo(backend.kind, wanted);
+        const scenarios = generateScenarios(seed, count, features);
+        const played = await expectSamePlay(name, scenarios, await startStages());
+        for (const [turn, version] of [release.version, 'this code'].entries()) {
+          const reach = reachOf(played, turn);
+          for (const what of ['admitted', 'refusedByQuota', aim] as const) {
+            expect(reach[what], `${what} in ${version}`).toBeGreaterThan(0);
+          }
         }
       },
     );
 
     it('shares a long log', async () => {
-      const [alone, together] = await stages();
-      expect(await playLongLog(together)).toEqual(await playLongLog(alone));
+      const { reference, tested } = await startStages();
+      const expected = await playLongLog(reference, 1400, { refunds: hasQuotas });
+      expect(await playLongLog(tested, 1400, { refunds: hasQuotas })).toEqual(expected);
     });
 
     it("shares slots and blocks by the server's clock", async () => {
       const policy = [{ key: 'user', concurrency: 2 }, perMinute(50, { key: 'user' })];
       const limiters = [];
       for (const version of [released, current]) {
-        const { factory } = await start(version, await optionsOn(backend, version));
+        const { factory } = await startShared(version);
         limiters.push(factory.create('jobs', policy));
       }
       for (const [one, other] of [limiters, limiters.toReversed()]) {
@@ -195,13 +129,16 @@ describe.runIf(hasRelease || process.env.REQUIRE_SERVERS === '1')('beside the re
     });
 
     it('keeps the identity of inline, default, always and named budgets', async () => {
-      const startShop = (version: any, more: object) => {
-        const { options, controllers } = shopOf(version);
-        return start(version, { ...options, ...more, clock: () => 1_800_000_000_000 }, controllers);
+      const startShop = (version: any, isAlone = false) => {
+        const shop = shopOf(version, hasQuotas);
+        const options = { ...shop.options, clock: () => START };
+        return isAlone
+          ? startAlone(options, shop.controllers)
+          : startShared(version, options, shop.controllers);
       };
-      const alone = await startShop(released, {});
-      const before = await startShop(released, await optionsOn(backend, released));
-      const after = await startShop(current, await optionsOn(backend, current));
+      const alone = await startShop(released, true);
+      const before = await startShop(released);
+      const after = await startShop(current);
 
       const expected = await browse([alone.url, alone.url]);
       expect(expected.at(-3)).toMatchObject({ left: { 'plan-user-tokens-86400s': 865 } });

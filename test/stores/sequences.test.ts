@@ -1,25 +1,38 @@
 import { Controller, Get, UnauthorizedException } from '@nestjs/common';
 import fc from 'fast-check';
 import {
+  type Algorithm,
   MemoryStore,
   RateLimit,
   type RateLimitOptions,
-  type Reservation,
 } from 'nestjs-token-limiter';
 import { expect, it } from 'vitest';
-import { fakeClock, startApp, startService } from '../support/app.js';
-import { ALL_SERVERS, describeClients, describeServers, storeOptions } from './support/backends.js';
-import { playMoney } from './support/money-sequences.js';
-import { ALGORITHMS, play, sampleScenarios } from './support/sequences.js';
+import { fakeClock, startApp } from '../support/app.js';
+import { ALGORITHMS } from '../support/model.js';
+import { ALERTS, DISORDER, QUOTAS, suitedTo, WINDOWS } from '../support/workload/features.js';
+import { generateScenarios, SCENARIOS } from '../support/workload/generate.js';
+import { playLongLog } from '../support/workload/long-log.js';
+import { expectSamePlay } from '../support/workload/play.js';
+import { reachOf } from '../support/workload/reach.js';
+import { startStage } from '../support/workload/stage.js';
+import {
+  ALL_SERVERS,
+  describeClients,
+  describeServers,
+  storeOptions,
+  type Target,
+} from './support/backends.js';
 
 /** Seeded sequences give on every shared store what they give in memory, field for field. */
 
-/** Raise it for a longer search. */
-const SCENARIOS = Number(process.env.STORE_SCENARIOS ?? 20);
-
-async function stageOn(options?: RateLimitOptions) {
-  const clock = fakeClock();
-  return { clock, ...(await startService({ ...options, clock: clock.read })) };
+/** One process in memory, and one on each of the targets. */
+async function stagesOn(...targets: Target[]) {
+  const shared = [];
+  for (const target of targets) shared.push((await storeOptions(target)).options);
+  return {
+    reference: await startStage({ store: new MemoryStore() }),
+    tested: await startStage(...shared),
+  };
 }
 
 let nextSeed = 1;
@@ -31,80 +44,34 @@ describeClients(ALL_SERVERS, ({ kind, target }) => {
     `decides as memory does on every operation (seed ${seed})`,
     { timeout: SCENARIOS * 5000 },
     async () => {
-      const mixesKeys = kind !== 'Cluster';
-      const memory = { ...(await stageOn()), mixesKeys };
-      const shared = { ...(await stageOn((await storeOptions(target())).options)), mixesKeys };
-      for (const [index, scenario] of sampleScenarios(seed, SCENARIOS).entries()) {
-        const expected = await play(scenario, `policy-${index}`, memory);
-        const found = await play(scenario, `policy-${index}`, shared);
-        const { steps, ...setup } = scenario;
-        for (const [at, step] of found.entries()) {
-          expect(step, JSON.stringify([index, setup, steps[at]])).toEqual(expected[at]);
-        }
-      }
+      const features = suitedTo(kind, [...WINDOWS, ...DISORDER]);
+      const scenarios = generateScenarios(seed, SCENARIOS, features);
+      await expectSamePlay('policy', scenarios, await stagesOn(target()));
     },
   );
 });
 
 describeServers(ALL_SERVERS, ({ kind, target }) => {
   const seed = ALL_SERVERS.indexOf(kind) + 1;
-  const scenarios = Math.ceil(SCENARIOS * 0.4);
+  // Fewer would not have every kind of limit.
+  const count = Math.max(Math.ceil(SCENARIOS * 0.4), 8);
 
   it(
     `decides as memory does on quotas and corrections (seed ${seed})`,
-    { timeout: scenarios * 10_000 },
+    { timeout: count * 10_000 },
     async () => {
-      const expected = await playMoney(seed, scenarios, { store: new MemoryStore() });
-      const found = await playMoney(seed, scenarios, (await storeOptions(target())).options);
-      for (const [at, step] of found.entries()) expect(step).toEqual(expected[at]);
+      const features = [QUOTAS, QUOTAS, ALERTS].map((list) => suitedTo(kind, list));
+      const scenarios = generateScenarios(seed, count, ...features);
+      const reach = reachOf(await expectSamePlay('money', scenarios, await stagesOn(target())));
+      for (const what of ['admitted', 'refusedByQuota', 'alerts', 'ownIds'] as const) {
+        expect(reach[what], what).toBeGreaterThan(0);
+      }
     },
   );
 });
 
-/**
- * Fills a window with many entries, corrects some, and lets it drain in jumps. Several apps take
- * turns, so what each remembers of the log goes out of date.
- */
-async function playLongLog(entries: number, apps: RateLimitOptions[] = [{}]) {
-  const clock = fakeClock();
-  const limit = entries * 5;
-  const limiters = [];
-  for (const options of apps) {
-    const { factory } = await startService({ ...options, clock: clock.read });
-    limiters.push(factory.create('long', { key: 'global', limit, window: `${entries * 100}ms` }));
-  }
-  let [limiter] = limiters;
-  const dice = fc.sample(fc.nat(999_999), { seed: entries, numRuns: entries * 2, unbiased: true });
-  const roll = (sides: number) => dice.pop()! % sides;
-  const open: Reservation[] = [];
-  const fill = async (count: number) => {
-    const made = Array.from({ length: count }, () => {
-      clock.now += 50;
-      return limiter.reserve(undefined, { cost: 1 + roll(3) });
-    });
-    open.push(...(await Promise.all(made)));
-  };
-
-  const seen: unknown[] = [];
-  for (let filled = 0; filled < entries; filled += 100) await fill(100);
-  for (let round = 0; round < 60; round++) {
-    limiter = limiters[(round >> 2) % limiters.length];
-    // A run of neighbours leaves whole pages empty. The newest move the end of the log.
-    const from = round % 5 === 0 ? -40 : roll(open.length);
-    const run = open.splice(from, round % 3 === 0 ? 70 : 1);
-    await Promise.all(run.map((held) => (round % 2 ? held.cancel() : held.settle(1))));
-    clock.now += roll(entries * 4);
-    await fill(roll(12));
-    if (round % 4 === 1) await limiter.refund(undefined, { cost: roll(entries / 10) });
-    for (const cost of [limit, limit - roll(entries * 2), limit - roll(100)]) {
-      seen.push(await limiter.peek(undefined, { cost }));
-    }
-  }
-  return seen;
-}
-
 /** Logins that stay in flight, and so pending, until the sequence says how they end. */
-async function playLogins(algorithm: (typeof ALGORITHMS)[number], options?: RateLimitOptions) {
+async function playLogins(algorithm: Algorithm, options?: RateLimitOptions) {
   let entered: (end: (isGood: boolean) => void) => void;
   @Controller()
   class Login {
@@ -147,14 +114,14 @@ describeServers(['Redis', 'Valkey', 'PostgreSQL', 'SQLite'], ({ kind, target }) 
   const entries = kind === 'Redis' ? 34_000 : 3300;
 
   it(`decides as memory does on a log of ${entries} entries`, async () => {
-    const { options } = await storeOptions(target());
-    expect(await playLongLog(entries, [options])).toEqual(await playLongLog(entries));
+    const { reference, tested } = await stagesOn(target());
+    expect(await playLongLog(tested, entries)).toEqual(await playLongLog(reference, entries));
   });
 
   it('decides as memory does when two apps share a long log', async () => {
     const where = target();
-    const apps = [(await storeOptions(where)).options, (await storeOptions(where)).options];
-    expect(await playLongLog(1200, apps)).toEqual(await playLongLog(1200));
+    const { reference, tested } = await stagesOn(where, where);
+    expect(await playLongLog(tested, 1200)).toEqual(await playLongLog(reference, 1200));
   });
 
   it.each(ALGORITHMS)('counts outcomes and blocks as memory does on a %s', async (algorithm) => {

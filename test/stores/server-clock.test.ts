@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
+import { ALGORITHMS } from '../support/model.js';
+import { LONGEST_WINDOW_MS } from '../support/workload/scales.js';
 import { describeServers, startOn } from './support/backends.js';
-import { ALGORITHMS, LONGEST_WINDOW_MS } from './support/sequences.js';
 
 const HOUR_MS = 3_600_000;
 

@@ -1,7 +1,8 @@
 import type { Policy, RateLimitOptions } from 'nestjs-token-limiter';
 import { describe, expect, it } from 'vitest';
 import { fakeClock, startService } from '../../support/app.js';
-import { ALGORITHMS, MAX_LIMIT } from './sequences.js';
+import { ALGORITHMS } from '../../support/model.js';
+import { MAX_LIMIT } from '../../support/workload/scales.js';
 
 const HOUR_MS = 3_600_000;
 const DAY_MS = 24 * HOUR_MS;

@@ -1,5 +1,5 @@
 import type { LimiterFactory, PolicyLimiter } from 'nestjs-token-limiter';
-import { ALGORITHMS } from './sequences.js';
+import { ALGORITHMS } from '../../support/model.js';
 
 export const SECRET = 'sk-secret-caller';
 
