@@ -1,4 +1,4 @@
-import { andThen, attempt, both, type Pending } from '../core/maybe-promise.js';
+import type { Pending } from '../core/maybe-promise.js';
 import { type AddressKeyer, claimsOfKey } from '../policy/bare-key.js';
 import { keyText } from '../policy/caller-key.js';
 import type { Resolvable } from '../policy/compiled-policy.js';
@@ -29,7 +29,7 @@ export interface Terms extends ChargeTerms, ResolutionOptions {
   /** How the log points to it. */
   readonly place: string;
   /** Sets the cost of each claim. It throws if that is bad, or the call's limits cannot stand together. */
-  prepare(claims: readonly RuleClaim[], call: Admission): void;
+  prepare(call: Admission, claims: readonly RuleClaim[]): void;
   /** Which limits a waiting call waits for. By default, all. */
   mayWait?(rule: Rule): boolean;
 }
@@ -97,43 +97,53 @@ export class Admission implements CallOrigin {
     this.view = request;
     if (!steps) return;
     const found = resolve(steps, request, this.terms);
-    if (found instanceof Promise) return found.then((known) => this.price(known, wait));
-    return this.price(found, wait);
+    return found instanceof Promise
+      ? found.then(this.price.bind(this, wait))
+      : this.price(wait, found);
   }
 
-  private price({ claims, late, lifted, faults, isEarly }: Resolution, wait?: Wait): Pending {
-    const { cost } = this.terms;
-    this.postponed = late;
-    for (const fault of faults ?? []) {
+  private price(wait: Wait | undefined, found: Resolution): Pending {
+    const { claims, lifted } = found;
+    this.postponed = found.late;
+    for (const fault of found.faults ?? []) {
       if (fault.isDryRun) this.logDryRun(fault.error);
-      else if (isEarly) this.fault ??= fault;
+      else if (found.isEarly) this.fault ??= fault;
       else throw fault.error;
     }
-    const lifting = lifted && this.lift((rule) => lifted === 'all' || lifted.includes(rule));
-    if (!cost || !claims.some(takesCost)) return both(lifting, this.decide(claims, wait));
-    const estimating = attempt(
-      () =>
-        andThen(
-          cost.estimate(this.view as RateLimitRequest),
-          (estimate) => ((this.cost = estimate), claims),
-        ),
-      (error) =>
-        this.withoutDryRuns(claims, error, (rest) => {
-          if (rest.some(takesCost)) throw error;
-        }),
-    );
-    return both(
-      lifting,
-      andThen(estimating, (priced: readonly RuleClaim[]) => this.decide(priced, wait)),
-    );
+    if (lifted) this.lift(lifted);
+    if (!this.terms.cost || !claims.some(takesCost)) return this.decide(claims, wait);
+    let estimate: unknown;
+    try {
+      estimate = this.terms.cost.estimate(this.view as RateLimitRequest);
+    } catch (error) {
+      estimate = Promise.reject(error as Error);
+    }
+    if (estimate instanceof Promise) return this.decideOn(estimate, claims, wait);
+    this.cost = estimate;
+    return this.decide(claims, wait);
+  }
+
+  private async decideOn(
+    estimate: Promise<unknown>,
+    claims: readonly RuleClaim[],
+    wait?: Wait,
+  ): Promise<void> {
+    try {
+      this.cost = await estimate;
+    } catch (error) {
+      claims = this.withoutDryRuns(claims, error, (rest) => {
+        if (rest.some(takesCost)) throw error;
+      });
+    }
+    await this.decide(claims, wait);
   }
 
   private decide(claims: readonly RuleClaim[], wait: Wait | undefined): Pending {
     const { terms } = this;
     try {
-      terms.prepare(claims, this);
+      terms.prepare(this, claims);
     } catch (error) {
-      claims = this.withoutDryRuns(claims, error, (rest) => terms.prepare(rest, this));
+      claims = this.withoutDryRuns(claims, error, terms.prepare.bind(terms, this));
     }
     if (wait && terms.mayWait) return this.spendInTurn(claims, wait);
     return this.spend(claims, wait, !this.postponed);
@@ -162,7 +172,7 @@ export class Admission implements CallOrigin {
     }
     const operation = mode === 'peek' ? mode : 'charge';
     const asking = wait ? engine.waitingRoom.charge(claims, wait) : engine.run(operation, claims);
-    if (asking) return asking.then(() => this.report(claims, isKept, isLast));
+    if (asking) return asking.then(this.report.bind(this, claims, isKept, isLast));
     return this.report(claims, isKept, isLast);
   }
 
@@ -182,10 +192,11 @@ export class Admission implements CallOrigin {
     if (fault) throw fault.error;
   }
 
-  private lift(isLifted: (rule: Rule) => boolean): Pending {
+  private lift(lifted: readonly Rule[] | 'all'): void {
+    const isLifted = (rule: Rule): boolean => lifted === 'all' || lifted.includes(rule);
     this.claims = this.claims.filter(({ rule }) => !isLifted(rule));
     this.hasLifted = true;
-    return this.charge?.lift(isLifted);
+    void this.charge?.lift(isLifted);
   }
 
   /**

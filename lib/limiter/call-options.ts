@@ -54,7 +54,7 @@ export interface RefundOptions extends RecordUsageOptions {
 }
 
 export const FIELDS = {
-  consume: ['cost', 'maxWait', 'signal', 'priority', 'tenant'],
+  charge: ['cost', 'maxWait', 'signal', 'priority', 'tenant'],
   peek: ['cost'],
   select: ['only'],
   recordUsage: ['cost', 'id', 'only'],

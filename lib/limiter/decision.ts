@@ -84,13 +84,10 @@ function shareLeft({ limit, remaining }: RuleClaim): number {
 }
 
 export function decisionOf(claims: readonly RuleClaim[]): Decision {
-  const limits = new Array<LimitStatus>(claims.length);
-  let degraded = false;
-  for (let index = 0; index < claims.length; index++) {
-    limits[index] = statusOf(claims[index]);
-    degraded ||= claims[index].degraded;
-  }
-  const lead = leadOf(claims);
+  const isLone = claims.length === 1;
+  const lead = isLone ? claims[0] : leadOf(claims);
+  const limits = isLone ? [statusOf(claims[0])] : claims.map(statusOf);
+  const degraded = isLone ? claims[0].degraded : claims.some((claim) => claim.degraded);
   if (lead && lead.retryAfterMs > 0 && isEnforced(lead))
     return refusalBy(lead, claims, limits, degraded);
   const { limit, remaining, resetMs } = lead ?? UNLIMITED;

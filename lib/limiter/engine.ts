@@ -11,14 +11,15 @@ import type { Reporter } from './telemetry/reporter.js';
 import { Unawaited } from './unawaited.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 
-const FREEING: Operation[] = ['refund', 'credit', 'reset', 'unblock'];
+const FREEING: Operation[] = ['credit', 'reset', 'unblock'];
 
 /** The one way to the store, and what the calls of one app share beside it. */
 export class Engine {
   readonly waitingRoom = new WaitingRoom(this.run.bind(this));
   readonly unsettled = new Unsettled();
   readonly alerts: Alerts;
-  private readonly corrections = new Unawaited();
+  /** The corrections that no caller waits for. */
+  readonly corrections = new Unawaited();
 
   constructor(
     readonly store: Store,
@@ -31,11 +32,9 @@ export class Engine {
   run(operation: Operation, claims: readonly RuleClaim[], options?: RunOptions): Pending {
     if (claims.length === 0) return;
     const asking = this.store.run(operation, claims, options);
-    const frees = operation !== 'charge' && FREEING.includes(operation);
-    if (!frees && !this.reporter.metrics) return asking;
-    return asking
-      ? asking.then(this.noteMoves.bind(this, claims, frees))
-      : this.noteMoves(claims, frees);
+    if (operation === 'charge' && !this.reporter.metrics) return asking;
+    if (asking) return asking.then(this.noteMoves.bind(this, operation, claims));
+    this.noteMoves(operation, claims);
   }
 
   /** Forgets keys, and what this process has yet to tell of them. */
@@ -77,7 +76,8 @@ export class Engine {
     this.reporter.close();
   }
 
-  private noteMoves(claims: readonly RuleClaim[], frees: boolean): void {
+  private noteMoves(operation: Operation, claims: readonly RuleClaim[]): void {
+    const frees = operation === 'refund' || FREEING.includes(operation);
     this.reporter.metrics?.moved(frees ? 'refunded' : 'charged', claims);
     if (frees) this.waitingRoom.wake(claims);
   }

@@ -3,8 +3,8 @@ import { rejection } from '../core/maybe-promise.js';
 import { keyText } from '../policy/caller-key.js';
 import type { CompiledPolicy } from '../policy/compiled-policy.js';
 import type { Duration } from '../policy/limit.js';
+import { isRefused } from '../stores/claim.js';
 import { Adjustment } from './adjustment.js';
-import { Admission } from './admission.js';
 import {
   type Caller,
   type ConsumeOptions,
@@ -13,7 +13,6 @@ import {
   isRequest,
   type PeekOptions,
   readOptions,
-  readWait,
   type RecordUsageOptions,
   type RefundOptions,
   type SelectOptions,
@@ -21,8 +20,9 @@ import {
 import type { Charge } from './charge/charge.js';
 import { OpenReservation, type Reservation } from './charge/reservation.js';
 import { type Decision, decisionOf } from './decision.js';
+import { RateLimitException } from './rate-limit.exception.js';
 import { type Selection, selectForKey, selectForRequest, type Selector } from './selection.js';
-import { type LimiterContext, ServiceTerms } from './service-terms.js';
+import { type Decided, type LimiterContext, ServiceTerms } from './service-terms.js';
 import type { CallOrigin } from './telemetry/events.js';
 
 /** How much of one limit a caller has used. */
@@ -76,8 +76,9 @@ export class PolicyLimiter {
   }
 
   /** Charges the cost if it fits, and tells how that went. A refusal costs nothing. */
-  tryConsume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
-    return this.#admit(this.#consuming, caller, options, false);
+  async tryConsume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
+    const call = this.#consuming.admit(caller, options);
+    return call instanceof Promise ? call.then(decisionIn) : decisionOf(call.claims);
   }
 
   /**
@@ -85,8 +86,9 @@ export class PolicyLimiter {
    *
    * @throws RateLimitException If it is refused.
    */
-  consume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
-    return this.#admit(this.#consuming, caller, options, true);
+  async consume(caller?: Caller, options?: ConsumeOptions): Promise<Decision> {
+    const call = this.#consuming.admit(caller, options);
+    return call instanceof Promise ? call.then(admittedIn) : admittedIn(call);
   }
 
   /**
@@ -94,13 +96,15 @@ export class PolicyLimiter {
    *
    * @throws RateLimitException If it is refused.
    */
-  reserve(caller?: Caller, options?: ConsumeOptions): Promise<Reservation> {
-    return this.#admit(this.#reserving, caller, options, true);
+  async reserve(caller?: Caller, options?: ConsumeOptions): Promise<Reservation> {
+    const call = this.#reserving.admit(caller, options);
+    return call instanceof Promise ? call.then(reservationIn) : reservationIn(call);
   }
 
   /** Tells whether the cost would fit, and what is left before it. It charges nothing. */
-  peek(caller?: Caller, options?: PeekOptions): Promise<Decision> {
-    return this.#admit(this.#peeking, caller, options, false);
+  async peek(caller?: Caller, options?: PeekOptions): Promise<Decision> {
+    const call = this.#peeking.admit(caller, options);
+    return call instanceof Promise ? call.then(decisionIn) : decisionIn(call);
   }
 
   /** Tells what a caller has used of each limit. It rejects with a 503 while the store is down. */
@@ -167,34 +171,6 @@ export class PolicyLimiter {
     await this.#context.engine.run('block', claims);
   }
 
-  /** Gives a reservation on terms that settle, and else the decision. */
-  async #admit<Answer>(
-    terms: ServiceTerms,
-    caller: unknown,
-    options: unknown,
-    throwsRefusal: boolean,
-  ): Promise<Answer> {
-    const { enabled, reader } = this.#context;
-    let isKey = !isRequest(caller);
-    if (!isKey && options === undefined && isOptions(caller))
-      [isKey, caller, options] = [true, undefined, caller];
-    const known = terms.mode === 'peek' ? FIELDS.peek : FIELDS.consume;
-    const fields = options === undefined ? undefined : readOptions(options, known);
-    const wait = fields && readWait(fields);
-    const admission = new Admission(terms, fields?.cost);
-
-    const request = isKey || !enabled ? undefined : reader.requestOf(caller as object);
-    const deciding = request
-      ? admission.run(request instanceof Promise ? await request : request, wait)
-      : admission.runForKey(isKey ? caller : undefined, reader, wait);
-    if (deciding) await deciding;
-
-    if (admission.isRefused && throwsRefusal) return rejection(admission.refusal);
-    const decision = decisionOf(admission.claims);
-    const charge = admission.charge as Charge;
-    return (terms.settles ? new OpenReservation(charge, decision) : decision) as Answer;
-  }
-
   async #adjust(
     operation: 'record' | 'credit',
     known: string[],
@@ -225,4 +201,21 @@ export class PolicyLimiter {
       : selectForKey(terms, caller, only, selector, reader);
     return { origin, selection };
   }
+}
+
+function decisionIn({ claims }: Decided): Decision {
+  return decisionOf(claims);
+}
+
+function refusalIn({ claims, view }: Decided): PromiseLike<never> {
+  return rejection(new RateLimitException(decisionOf(claims), view));
+}
+
+function admittedIn(call: Decided): Decision | PromiseLike<never> {
+  return isRefused(call.claims) ? refusalIn(call) : decisionOf(call.claims);
+}
+
+function reservationIn(call: Decided): Reservation | PromiseLike<never> {
+  const { claims, charge } = call;
+  return isRefused(claims) ? refusalIn(call) : new OpenReservation(charge as Charge, claims);
 }

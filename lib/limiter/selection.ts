@@ -61,7 +61,7 @@ export async function selectForRequest(
 ): Promise<Selection> {
   const { claims: all, faults } = await resolve(terms.items, request, selector);
   for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
-  terms.prepare(all, { view: request });
+  terms.prepare({ view: request }, all);
   const named = among(all, ({ rule }) => rule, only, terms.place);
   const isSpared = ({ rule }: RuleClaim): boolean =>
     only === undefined && selector.spares?.(rule, true) === true;

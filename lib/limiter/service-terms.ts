@@ -1,11 +1,12 @@
-import type { MaybePromise } from '../core/maybe-promise.js';
-import type { AddressKeyer } from '../policy/bare-key.js';
-import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
+import type { MaybePromise, Pending } from '../core/maybe-promise.js';
+import { type AddressKeyer, claimsOfKey, keyOn } from '../policy/bare-key.js';
+import { checkNames, CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
 import { applyCost, checkCostForm } from '../policy/cost.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
-import type { Exemption, Step } from '../policy/resolution.js';
+import { type Exemption, type Resolution, resolve, type Step } from '../policy/resolution.js';
 import { budgetsOf, type RuleClaim, ruleOf, takesCost } from '../policy/rule.js';
-import type { Admission, Terms } from './admission.js';
+import { Admission, type Terms } from './admission.js';
+import { FIELDS, isOptions, isRequest, readOptions, readWait } from './call-options.js';
 import type { Engine } from './engine.js';
 
 /** How the app's callers are understood. It is the same for the guard, so both reach one budget. */
@@ -25,6 +26,9 @@ export interface LimiterContext {
   readonly exemption: Exemption | undefined;
 }
 
+/** A call that has been decided. */
+export type Decided = Pick<Admission, 'claims' | 'view'> & Partial<Pick<Admission, 'charge'>>;
+
 /** See {@link Terms.steps}. */
 export function stepsOf(
   items: readonly Step[],
@@ -41,7 +45,12 @@ export class ServiceTerms implements Terms {
   readonly policies: readonly string[];
   readonly place: string;
   readonly settles: boolean;
+  /** Whether a call has no function to ask, nothing to hold, and no alert or dry run to see to. */
+  private readonly isPlain: boolean;
   private readonly hasFunction: boolean;
+  private readonly operation: 'charge' | 'peek';
+  /** The claims of the last bare key, once they are answered. New ones take a tenth of a call. */
+  private spare: RuleClaim[] | undefined = undefined;
 
   constructor(
     readonly mode: 'consume' | 'reserve' | 'peek',
@@ -56,7 +65,9 @@ export class ServiceTerms implements Terms {
     this.policies = compiled.map(({ scope }) => scope.label);
     this.place = isLone ? first.scope.place : `The policies ${JSON.stringify(this.policies)}`;
     this.settles = mode === 'reserve';
+    this.operation = mode === 'peek' ? mode : 'charge';
     this.hasFunction = compiled.some(({ choose }) => choose);
+    this.isPlain = !this.settles && this.steps === this.items && this.items.every(isPlainRule);
     if (!isLone)
       checkNames(
         compiled.flatMap(({ rules }) => rules),
@@ -64,8 +75,19 @@ export class ServiceTerms implements Terms {
       );
   }
 
+  /** Reads a call's arguments, and decides it. */
+  admit(caller: unknown, options: unknown): MaybePromise<Decided> {
+    const { enabled, reader } = this.context;
+    if (!isRequest(caller)) return this.decide(caller, options, undefined);
+    if (options === undefined && isOptions(caller))
+      return this.decide(undefined, caller, undefined);
+    const view = enabled ? reader.requestOf(caller) : undefined;
+    if (view instanceof Promise) return view.then(this.decide.bind(this, undefined, options));
+    return this.decide(undefined, options, view);
+  }
+
   /** A call in code brings its cost. That is checked even if no limit takes it. */
-  prepare(claims: readonly RuleClaim[], { view, cost }: Pick<Admission, 'view' | 'cost'>): void {
+  prepare({ view, cost }: Pick<Admission, 'view' | 'cost'>, claims: readonly RuleClaim[]): void {
     if (this.hasFunction) checkNames(claims.map(ruleOf), this.place);
     for (let index = 0; view && index < claims.length; index++) {
       if (claims[index].key === UNKNOWN_ADDRESS) this.checkAddress(claims[index], view);
@@ -76,6 +98,35 @@ export class ServiceTerms implements Terms {
     } else if (claims.length > 1 && this.mode !== 'peek') applyCost(claims, 1, 'cost');
   }
 
+  private decide(key: unknown, options: unknown, view?: RateLimitRequest): MaybePromise<Decided> {
+    const { engine, operation } = this;
+    const { reader } = this.context;
+    const fields = options === undefined ? undefined : readOptions(options, FIELDS[operation]);
+    const wait = fields && readWait(fields);
+    if (wait || !this.isPlain || !engine.reporter.isIdle) {
+      const call = new Admission(this, fields?.cost);
+      return whenDone(view ? call.run(view, wait) : call.runForKey(key, reader, wait), call);
+    }
+    // An admission's other steps would do nothing, and take a third of the time.
+    const found = view && (resolve(this.items, view, this as Terms) as Resolution);
+    if (found?.faults) throw found.faults[0].error;
+    const claims = found ? found.claims : this.claimsOf(key);
+    const call = { claims, view, cost: fields?.cost };
+    this.prepare(call, claims);
+    const asking = engine.run(operation, claims);
+    if (!view) this.spare = asking ? undefined : claims;
+    return whenDone(asking, call);
+  }
+
+  private claimsOf(key: unknown): RuleClaim[] {
+    const { spare, context } = this;
+    if (!spare || typeof key !== 'string' || key === '')
+      return claimsOfKey(this.items, key, context.reader);
+    for (let index = 0; index < spare.length; index++)
+      spare[index].reuseFor(keyOn(spare[index].rule, key, context.reader));
+    return spare;
+  }
+
   private checkAddress({ rule, budget, calendar }: RuleClaim, request: RateLimitRequest): void {
     const isByAddress = rule.key === 'ip' || budget === budgetsOf(rule, calendar).byAddress;
     if (!isByAddress || this.context.reader.isConnected(request)) return;
@@ -83,4 +134,18 @@ export class ServiceTerms implements Terms {
       `${this.place} finds neither its key nor an address in the caller. Pass the request, or a key`,
     );
   }
+}
+
+function isPlainRule(item: Resolvable): boolean {
+  return !(
+    item instanceof CompiledPolicy ||
+    item.asks ||
+    item.holdsSlots ||
+    item.alertAt ||
+    item.dryRun
+  );
+}
+
+function whenDone(deciding: Pending, call: Decided): MaybePromise<Decided> {
+  return deciding ? deciding.then(() => call) : call;
 }

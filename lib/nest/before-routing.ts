@@ -34,7 +34,7 @@ export class BeforeRouting {
       place: PLACE,
       mode: 'consume',
       settles: false,
-      prepare: (claims) => choose && checkRules(claims.map(ruleOf)),
+      prepare: (_call, claims) => choose && checkRules(claims.map(ruleOf)),
       // `!user` would exempt everyone.
       viewForSkip: (request) => (request as UnroutedRequest).wary,
     };

@@ -31,7 +31,8 @@ export class LimiterService {
   readonly charges$: Observable<ChargeEvent>;
 
   readonly #runtime: Runtime;
-  readonly #limiters = new Map<unknown, PolicyLimiter>();
+  /** By name. V8 looks up an object's property several times faster than a key of a `Map`. */
+  readonly #limiters = Object.setPrototypeOf({}, null) as Record<string, PolicyLimiter | undefined>;
   readonly #limiterOfList = memoize((list) => this.#create(JSON.parse(list) as unknown[]));
 
   /** @internal */
@@ -39,8 +40,7 @@ export class LimiterService {
     this.#runtime = runtime;
     this.events$ = runtime.engine.reporter.events$;
     this.charges$ = runtime.engine.reporter.charges$;
-    for (const name of runtime.policies.named.keys())
-      this.#limiters.set(name, this.#create([name]));
+    for (const name of runtime.policies.named.keys()) this.#limiters[name] = this.#create([name]);
   }
 
   /**
@@ -139,7 +139,7 @@ export class LimiterService {
   }
 
   #limiterOf(policy: unknown): PolicyLimiter {
-    return this.#limiters.get(policy) ?? this.#limiterOfOther(policy);
+    return (typeof policy === 'string' && this.#limiters[policy]) || this.#limiterOfOther(policy);
   }
 
   #limiterOfOther(policy: unknown): PolicyLimiter {

@@ -17,28 +17,39 @@ export function claimsOfKey(
 ): RuleClaim[] {
   const text = keyText(caller);
   if (text === null) throw invalid('The caller', 'a string, a number or a request', caller);
+  if (items.length === 1) return [claimOfKey(items[0], text, addresses)];
+  return claimsOfSeveral(items, text, addresses);
+}
 
-  const claims = new Array<RuleClaim>(items.length);
+/** What a bare key stands for on a limit. */
+export function keyOn({ key }: Rule, text: string, addresses: AddressKeyer): string {
+  return key === 'global' ? GLOBAL_KEY : key === 'ip' ? addresses.addressKey(text) : text;
+}
+
+function claimsOfSeveral(
+  items: readonly Resolvable[],
+  text: string | undefined,
+  addresses: AddressKeyer,
+): RuleClaim[] {
+  const claims = items.map((item) => claimOfKey(item, text, addresses));
   let keyedBy: Rule['key'] | undefined;
-  for (let index = 0; index < items.length; index++) {
-    const rule = items[index];
-    if (rule instanceof CompiledPolicy) throw needsRequest(rule, 'it is a function');
-    if (rule.asks) checkConstant(rule);
-    let key = GLOBAL_KEY;
-    if (rule.key !== 'global') {
-      if (text === undefined)
-        throw new TypeError(`${rule.scope.place} needs a caller: a key or a request`);
-      if ((keyedBy ??= rule.key) !== rule.key) throw needsRequest(rule, 'its keys differ');
-      key = keyOn(rule, text, addresses);
-    }
-    claims[index] = claimFor(rule, rule as Allowance, key);
+  for (const { rule } of claims) {
+    if (rule.key !== 'global' && (keyedBy ??= rule.key) !== rule.key)
+      throw needsRequest(rule, 'its keys differ');
   }
   return claims;
 }
 
-/** What a bare key stands for on a limit that is not `'global'`. */
-export function keyOn({ key }: Rule, text: string, addresses: AddressKeyer): string {
-  return key === 'ip' ? addresses.addressKey(text) : text;
+function claimOfKey(
+  rule: Resolvable,
+  text: string | undefined,
+  addresses: AddressKeyer,
+): RuleClaim {
+  if (rule instanceof CompiledPolicy) throw needsRequest(rule, 'it is a function');
+  if (rule.asks) checkConstant(rule);
+  if (text === undefined && rule.key !== 'global')
+    throw new TypeError(`${rule.scope.place} needs a caller: a key or a request`);
+  return claimFor(rule, rule as Allowance, keyOn(rule, text ?? '', addresses));
 }
 
 function checkConstant(rule: Rule): void {

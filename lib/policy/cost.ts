@@ -50,6 +50,16 @@ export function amountOf(
   subject: string,
 ): number {
   if (!own.rule.takesCost) return 1;
+  const isPlain = typeof cost === 'number' && cost > 0 && (cost | 0) === cost && all.length === 1;
+  return isPlain ? cost : checkedAmountOf(cost, own, all, subject);
+}
+
+function checkedAmountOf(
+  cost: unknown,
+  own: Priced,
+  all: readonly Priced[],
+  subject: string,
+): number {
   const { unit } = own.rule;
   if (isByUnit(cost)) {
     if (Object.hasOwn(cost, unit)) return amountFor(own, cost[unit], subject);
@@ -59,7 +69,8 @@ export function amountOf(
     );
   }
   const amount = amountFor(own, cost, subject, false);
-  for (const { rule } of all) {
+  for (let index = 0; index < all.length; index++) {
+    const { rule } = all[index];
     if (!rule.takesCost || rule.unit === unit) continue;
     const expected = `a record with the units ${show(unit)} and ${show(rule.unit)}`;
     throw new CostMistake(invalid(subject, expected, cost).message);
@@ -74,7 +85,8 @@ export type Amounts = number | ReadonlyMap<string, number>;
 export function readAmounts(cost: unknown, limits: readonly Priced[], subject: string): Amounts {
   const byUnit = isByUnit(cost) ? new Map<string, number>() : undefined;
   let amount = 0;
-  for (const own of limits) {
+  for (let index = 0; index < limits.length; index++) {
+    const own = limits[index];
     if (!own.rule.takesCost) continue;
     amount = amountOf(cost, own, limits, subject);
     byUnit?.set(own.rule.unit, amount);

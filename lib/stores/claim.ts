@@ -98,7 +98,7 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
   constructor(
     readonly rule: Rule,
     readonly budget: Budget,
-    readonly key: string,
+    public key: string,
     readonly limit: number,
   ) {
     this.rate = limit < MAX_LIMIT ? limit : MAX_LIMIT;
@@ -121,6 +121,12 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     claim.rate = this.rate;
     claim.calendar = this.calendar;
     return claim;
+  }
+
+  /** Has a claim that nobody needs any more ask for 1 of another key. */
+  reuseFor(key: string): void {
+    this.key = key;
+    this.cost = 1;
   }
 
   /** A new claim that asks the same. */

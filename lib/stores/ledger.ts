@@ -33,12 +33,9 @@ export function perform(
   claims: readonly Claim[],
   now: number,
 ): void {
-  if (operation === 'charge' && claims.length > 1) return chargeTogether(accounts, claims, now);
-  if (operation === 'record' || operation === 'credit')
-    return adjust(accounts, operation, claims, now);
-  for (let index = 0; index < claims.length; index++) {
-    apply(operation, open(accounts, claims[index]), claims[index], now);
-  }
+  if (claims.length === 1) apply(operation, open(accounts, claims[0]), claims[0], now);
+  else if (operation === 'charge') chargeTogether(accounts, claims, now);
+  else applyEach(accounts, operation, claims, now);
 }
 
 function open(accounts: Accounts, claim: Claim): Account {
@@ -47,8 +44,13 @@ function open(accounts: Accounts, claim: Claim): Account {
   return account;
 }
 
-/** A marker is charged like any limit of 1. If it is refused, the claims after it are repeats. */
-function adjust(accounts: Accounts, step: StepName, claims: readonly Claim[], now: number): void {
+/** An adjustment's marker is charged like any limit of 1. If it is refused, the claims after it are repeats. */
+function applyEach(
+  accounts: Accounts,
+  step: StepName,
+  claims: readonly Claim[],
+  now: number,
+): void {
   let isRepeat = false;
   for (const claim of claims) {
     const account = open(accounts, claim);
@@ -85,18 +87,15 @@ function apply(step: StepName, account: Account, claim: Claim, storeTime: number
   const now = storeTime + account.skewMs;
   claim.clearAnswer();
   if (claim.calendar) claim.period = claim.calendar.periodAt(storeTime);
-  if (step === 'charge') charge(account, claim, now);
-  else STEPS[step](account, claim, now);
-
   const { tally } = account;
+  if (step !== 'charge') STEPS[step](account, claim, now);
+  else if (tally.blockedUntil <= now && tally.fits(now, claim.limit, claim.cost))
+    spend(account, claim, claim.cost, now);
+  else refuse(account, claim, now);
+
   const used = (claim.used = tally.usedAt(now));
   claim.inUseMs = used === 0 ? 0 : claim.budget.holdsSlots ? SLOT_WAIT_MS : tally.fallsTo(0) - now;
   claim.blockedMs = Math.max(tally.blockedUntil - now, 0);
-}
-
-function charge(account: Account, claim: Claim, now: number): void {
-  if (waitOf(account.tally, claim, now) === 0) spend(account, claim, claim.cost, now);
-  else refuse(account, claim, now);
 }
 
 function refuse(account: Account, claim: Claim, now: number): void {

@@ -1,8 +1,9 @@
 import { Logger } from '@nestjs/common';
 import { type Clock, steadyClock } from '../core/clock.js';
 import { DEFAULT_MAX_KEYS, Keyspace } from '../core/keyspace/keyspace.js';
+import type { TallyTable } from '../core/keyspace/tally-table.js';
 import { readFields, readWhole } from '../core/loose-input.js';
-import type { Claim } from './claim.js';
+import type { Budget, Claim } from './claim.js';
 import { type Account, type Accounts, perform } from './ledger.js';
 import { isMarker, withMarkers } from './markers.js';
 import {
@@ -33,6 +34,9 @@ const MARKERS = '';
 class LocalStore implements Store, Accounts {
   private keyspace: Keyspace;
   private hasWarned = false;
+  /** Most calls are on the same budget as the one before, which spares looking up its table. */
+  private lastBudget: Budget | undefined = undefined;
+  private lastTable: TallyTable | undefined = undefined;
 
   constructor(
     public clock: Clock = steadyClock,
@@ -49,18 +53,15 @@ class LocalStore implements Store, Accounts {
   }
 
   open(claim: Claim): Account {
-    const { budget, key } = claim;
-    const { id, algorithm, windowMs } = budget;
-    // Each marker has a budget of its own, which is not worth a table.
-    if (isMarker(claim)) {
-      return this.keyspace.table(MARKERS, algorithm, windowMs, 'durable').open(`${id} ${key}`);
-    }
-    const retention = budget.holdsSlots ? 'pinned' : claim.calendar ? 'durable' : 'ordinary';
-    return this.keyspace.table(id, algorithm, windowMs, retention).open(key);
+    const { lastTable } = this;
+    // A table that has run empty has left the keyspace.
+    const isSame = claim.budget === this.lastBudget && (lastTable as TallyTable).size > 0;
+    return isSame ? (lastTable as TallyTable).open(claim.key) : this.openOther(claim);
   }
 
   clear(): void {
     this.keyspace = this.newKeyspace();
+    this.lastBudget = this.lastTable = undefined;
   }
 
   async start(): Promise<void> {}
@@ -72,6 +73,17 @@ class LocalStore implements Store, Accounts {
   async flush(): Promise<void> {}
 
   close(): void {}
+
+  private openOther(claim: Claim): Account {
+    const { budget, key } = claim;
+    const { id, algorithm, windowMs } = budget;
+    // Each marker has a budget of its own, which is not worth a table.
+    if (isMarker(claim))
+      return this.keyspace.table(MARKERS, algorithm, windowMs, 'durable').open(`${id} ${key}`);
+    const retention = budget.holdsSlots ? 'pinned' : claim.calendar ? 'durable' : 'ordinary';
+    this.lastBudget = budget;
+    return (this.lastTable = this.keyspace.table(id, algorithm, windowMs, retention)).open(key);
+  }
 
   private newKeyspace(): Keyspace {
     return new Keyspace(

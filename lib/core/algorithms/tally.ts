@@ -62,10 +62,15 @@ export abstract class Tally {
     return this.usedAt(now) / Math.max(this.limit, 1);
   }
 
+  /** Use only falls with time, so a key that had room at its last write need not be aged. */
+  fits(now: number, limit: number, cost: number): boolean {
+    return this.used + cost <= limit || this.usedAt(now) + cost <= limit;
+  }
+
   /** How long from `now` until `cost` fits: 0 if it does, `Infinity` if it never will. */
   waitFor(now: number, limit: number, cost: number): number {
     if (cost > limit) return Infinity;
-    return this.usedAt(now) + cost <= limit ? 0 : this.fallsTo(limit - cost) - now;
+    return this.fits(now, limit, cost) ? 0 : this.fallsTo(limit - cost) - now;
   }
 
   /** Brings the fields up to `now`. Every write starts with this. */

@@ -27,7 +27,7 @@ export class Alerts {
     const open = this.open.get(key);
     if (!isFinal) return void this.open.set(key, (open ?? new Set<LimitCharge>()).add(charge));
     if (open?.delete(charge) && open.size === 0) this.open.delete(key);
-    if (!charge.isVoid) return this.check(charge.claim, origin);
+    if (!charge.isVoid) return this.check(charge.answer, origin);
   }
 
   /** @param claim Its answer is the latest word on a key whose charge has just become final. */
@@ -68,13 +68,14 @@ export class Alerts {
   /** What this process has open on a claim's key. */
   private openOn(latest: RuleClaim): number {
     let sum = 0;
-    for (const { claim, held } of this.open.get(storedKey(latest.key)) ?? []) {
+    for (const charge of this.open.get(storedKey(latest.key)) ?? []) {
+      const { answer: claim, held } = charge;
       // A late settle's answer may still be of the period before the store's.
       const periodsAhead = (claim.period?.index ?? 0) - (latest.period?.index ?? 0);
       if (claim.budget.id !== latest.budget.id || periodsAhead < 0) continue;
       sum += held;
       // It may become final with no further answer, and must then know how full its key is.
-      if (periodsAhead === 0 && claim.used < latest.used) claim.updateFrom(latest);
+      if (periodsAhead === 0 && claim.used < latest.used) charge.hear(latest);
     }
     return sum;
   }

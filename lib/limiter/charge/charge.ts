@@ -1,5 +1,5 @@
 import { andThen, both, type MaybePromise, type Pending } from '../../core/maybe-promise.js';
-import { amountInUnit, readAmounts } from '../../policy/cost.js';
+import { type Amounts, amountInUnit, readAmounts } from '../../policy/cost.js';
 import type { RateLimitRequest } from '../../policy/request.js';
 import { needsOutcome, type Rule, type RuleClaim } from '../../policy/rule.js';
 import { isRefused } from '../../stores/claim.js';
@@ -7,6 +7,7 @@ import { type Decision, decisionOf } from '../decision.js';
 import type { Engine } from '../engine.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import type { CallOrigin } from '../telemetry/events.js';
+import { logFault } from '../telemetry/log.js';
 import type { Wait } from '../waiting/line.js';
 import { LimitCharge } from './limit-charge.js';
 import { type Accuracy, amountOwed, type Facts, isFinal } from './owed.js';
@@ -31,6 +32,8 @@ export interface ChargeTerms {
 
 /** For a call that is over, and whose outcome takes nothing back. */
 const ALL_COUNT: readonly Rule[] = [];
+const NO_CLAIMS: readonly RuleClaim[] = [];
+const NO_LIMITS: readonly LimitCharge[] = [];
 
 /**
  * What one call pays. Each method notes a fact. The charge then brings the store to what
@@ -39,7 +42,7 @@ const ALL_COUNT: readonly Rule[] = [];
 export class Charge {
   readonly engine: Engine;
 
-  private limits: LimitCharge[] = [];
+  private limits = NO_LIMITS;
   private readonly facts: Facts = {
     state: 'held',
     actual: undefined,
@@ -82,11 +85,8 @@ export class Charge {
 
   /** Takes the claims of a pass that has admitted the call. {@link review} or {@link admit} follows. */
   add(claims: readonly RuleClaim[]): void {
-    for (const claim of claims) {
-      const limit = new LimitCharge(claim);
-      limit.add(claim);
-      this.limits.push(limit);
-    }
+    const added = claims.length === 1 ? [admittedBy(claims[0])] : claims.map(admittedBy);
+    this.limits = this.limits.length === 0 ? added : this.limits.concat(added);
     this.reopen();
   }
 
@@ -160,10 +160,12 @@ export class Charge {
     if (!this.isClosed) return this.close('void');
   }
 
-  /** A later limit has refused the call, or could not be decided. */
+  /** A later limit has refused the call, or could not be decided. Its claims then show the refunds. */
   refuse(): Pending {
     this.facts.uncounted = ALL_COUNT;
-    return this.close('void');
+    return andThen(this.close('void'), () => {
+      for (const { claim, answer } of this.limits) claim.updateFrom(answer);
+    });
   }
 
   /** No settle is expected any more. It throws if `actual` is bad. */
@@ -195,7 +197,7 @@ export class Charge {
   /** The charge of a further try, which pays its own cost and takes over the count and the slots. */
   next(): Charge {
     const next = this.split((rule) => !rule.takesCost);
-    next.limits.push(...this.limits.map(({ claim }) => new LimitCharge(claim)));
+    next.limits = next.limits.concat(this.limits.map(({ claim }) => new LimitCharge(claim)));
     next.estimate = this.estimate;
     next.awaitsHandler = true;
     next.facts.state = 'lapsed';
@@ -210,6 +212,13 @@ export class Charge {
 
   /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
   review(): Pending {
+    let isWatched = this.engine.reporter.wantsCharges;
+    for (let index = 0; index < this.limits.length; index++)
+      isWatched ||= this.limits[index].isWatched;
+    if (isWatched) return this.announce();
+  }
+
+  private announce(): Pending {
     const { engine, facts, limits, origin } = this;
     const { wantsCharges } = engine.reporter;
     let isAwaited = wantsCharges;
@@ -242,16 +251,23 @@ export class Charge {
   }
 
   private price(cost: unknown, accuracy: Accuracy): void {
-    const actual = (this.facts.actual = readAmounts(cost, this.limits, ACTUAL_COST));
-    const holdsMore = ({ rule, held }: LimitCharge): boolean =>
-      rule.takesCost && held > amountInUnit(actual, rule.unit);
-    if (accuracy !== 'partial' || !this.limits.some(holdsMore)) this.cost = cost;
+    this.facts.actual = readAmounts(cost, this.limits, ACTUAL_COST);
+    if (accuracy !== 'partial' || !this.holdsMoreThan(this.facts.actual)) this.cost = cost;
     this.facts.accuracy = accuracy;
+  }
+
+  private holdsMoreThan(amounts: Amounts): boolean {
+    return this.limits.some(
+      ({ rule, held }) => rule.takesCost && held > amountInUnit(amounts, rule.unit),
+    );
   }
 
   private resume(): Pending {
     this.awaitsHandler = false;
-    if (!this.isClosed) [this.cost, this.facts.accuracy] = [this.estimate, 'estimated'];
+    if (!this.isClosed) {
+      this.cost = this.estimate;
+      this.facts.accuracy = 'estimated';
+    }
     this.reopen();
     void this.review();
   }
@@ -287,31 +303,66 @@ export class Charge {
 
   /** Never fails. `flush` waits for it. */
   private update(): Pending {
-    return this.engine.correct('Settling', () => this.inTurn(this.reconcile.bind(this)));
+    try {
+      const updating = this.latest ? this.latest.then(this.reconcile.bind(this)) : this.reconcile();
+      if (updating) return (this.latest = this.engine.corrections.add(updating.catch(logSettling)));
+    } catch (error) {
+      logSettling(error);
+    }
   }
 
-  private inTurn<T extends MaybePromise<unknown>>(operation: () => T): T | Promise<Awaited<T>> {
+  private inTurn<T>(operation: () => Promise<T>): Promise<T> {
     const result = this.latest ? this.latest.then(operation) : operation();
-    if (result instanceof Promise) this.latest = result.catch(() => {});
-    return result as T;
+    this.latest = result.catch(() => {});
+    return result;
   }
 
-  /** Corrects the store until it holds what is owed. The facts may change while it answers. */
+  /** Corrects the store to what is owed. */
   private reconcile(): Pending {
     const { engine, facts, limits } = this;
-    const overruns: RuleClaim[] = [];
-    const refunds: RuleClaim[] = [];
-    for (const limit of limits) {
-      limit.correct(amountOwed(limit.rule, limit.held, facts), overruns, refunds);
-      if (facts.uncounted) limit.endPending(refunds);
+    let corrections = NO_CLAIMS;
+    for (let index = 0; index < limits.length; index++) {
+      const limit = limits[index];
+      const owed = amountOwed(limit.rule, limit.held, facts);
+      corrections = limit.correct(owed, facts.uncounted !== undefined, corrections);
     }
     // A charge that is still open now holds that cost, and may be extended from there.
     if (!this.isClosed) facts.actual = undefined;
-    if (overruns.length + refunds.length === 0) return this.review();
-    return andThen(both(engine.run('overrun', overruns), engine.run('refund', refunds)), () => {
-      for (const answer of overruns.concat(refunds))
-        for (const limit of limits) if (limit.claim.budget === answer.budget) limit.file(answer);
-      return this.reconcile();
-    });
+    if (corrections.length === 0) return this.review();
+    const asking = corrections.every(isRefund)
+      ? engine.run('refund', corrections)
+      : this.overrun(corrections);
+    if (asking) return this.reconcileAfter(asking, limits, corrections);
+    for (let index = 0; index < limits.length; index++) limits[index].file(corrections);
+    return this.review();
   }
+
+  private overrun(corrections: readonly RuleClaim[]): Pending {
+    const overruns = corrections.filter((claim) => !isRefund(claim));
+    const charging = this.engine.run('overrun', overruns);
+    return both(charging, this.engine.run('refund', corrections.filter(isRefund)));
+  }
+
+  /** The facts may change while a server answers. */
+  private async reconcileAfter(
+    asking: Promise<unknown>,
+    limits: readonly LimitCharge[],
+    answers: readonly RuleClaim[],
+  ): Promise<void> {
+    await asking;
+    for (const limit of limits) limit.file(answers);
+    await this.reconcile();
+  }
+}
+
+function logSettling(error: unknown): void {
+  logFault('Settling', error);
+}
+
+function admittedBy(claim: RuleClaim): LimitCharge {
+  return new LimitCharge(claim).add(claim);
+}
+
+function isRefund({ corrects }: RuleClaim): boolean {
+  return corrects !== undefined;
 }

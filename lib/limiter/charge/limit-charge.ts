@@ -17,6 +17,8 @@ interface Part {
 export class LimitCharge implements Priced {
   readonly rule: Rule;
   readonly limit: number;
+  /** The latest word on how its key stands. */
+  answer: RuleClaim;
   /** The estimate and its extensions, or the settled amount. */
   held = 0;
   /** The call does not count on this limit: it has not been charged, or all was given back. */
@@ -31,10 +33,11 @@ export class LimitCharge implements Priced {
   /** The parts that were decided in an outage, which the store has to be told of. */
   private local: Part[] | undefined = undefined;
 
-  /** @param claim The one that admitted the call. Its answer is kept up to date. */
+  /** @param claim The one that admitted the call. */
   constructor(readonly claim: RuleClaim) {
     this.rule = claim.rule;
     this.limit = claim.limit;
+    this.answer = claim;
     this.isCounted = !isHeldBack(claim);
   }
 
@@ -42,41 +45,53 @@ export class LimitCharge implements Priced {
     return this.rule.takesCost && this.isCounted && !this.isVoid;
   }
 
+  /** Whether the alerts or the store want to hear when it is final. */
+  get isWatched(): boolean {
+    return this.rule.alertAt !== undefined || this.local !== undefined;
+  }
+
   /** Takes the answer to a claim that admitted the call, or that extends it. */
-  add(claim: RuleClaim): void {
+  add(claim: RuleClaim): this {
     if (!isHeldBack(claim)) this.held += claim.cost;
     this.isVoid = false;
-    this.file(claim);
+    this.keep(claim);
     if (claim.pending > 0) this.pending = this.latest;
+    return this;
   }
 
-  /** Takes the answer to any claim on its key. */
-  file(answer: RuleClaim): void {
-    const { receipt, amount, corrects } = answer;
-    if (!corrects || amount > 0) this.claim.updateFrom(answer);
-    if (!receipt) return;
-    this.latest = { receipt, left: amount, sent: 0, earlier: this.latest };
-    if (receipt.local === 'unsent') (this.local ??= []).push(this.latest);
+  /** Takes another call's answer on its key. */
+  hear(answer: RuleClaim): void {
+    this.answer = answer;
   }
 
-  /** Adds the claims that bring it to what it is owed. The newest part is given back first. */
-  correct(owed: number | undefined, overruns: RuleClaim[], refunds: RuleClaim[]): void {
+  /** Takes those of the answers to corrections that are on its key. */
+  file(answers: readonly RuleClaim[]): void {
+    for (let index = 0; index < answers.length; index++)
+      if (answers[index].budget === this.claim.budget) this.keep(answers[index]);
+  }
+
+  /**
+   * Gives `claims` and those that bring it to what it is owed. The newest part is given back first.
+   *
+   * @param isOver Whether its key is to learn that it no longer waits for an outcome.
+   */
+  correct(
+    owed: number | undefined,
+    isOver: boolean,
+    claims: readonly RuleClaim[],
+  ): readonly RuleClaim[] {
     const total = this.isCounted ? (owed ?? 0) : 0;
-    if (total > this.held) overruns.push(this.claim.another(total - this.held));
+    if (total > this.held) claims = withOneMore(claims, this.claim.another(total - this.held));
     for (let excess = this.held - total; excess > 0 && this.latest;) {
       const part: Part = this.latest;
       const cost = Math.min(excess, part.left);
-      refunds.push(this.refundOf(part, cost));
+      claims = withOneMore(claims, this.refundOf(part, cost));
       if (part.left === 0) this.latest = part.earlier;
       excess -= cost;
     }
     this.held = total;
     this.isVoid = owed === undefined;
-  }
-
-  /** Tells the key that the charge no longer waits for an outcome. */
-  endPending(refunds: RuleClaim[]): void {
-    if (this.pending) refunds.push(this.refundOf(this.pending, 0));
+    return isOver && this.pending ? withOneMore(claims, this.refundOf(this.pending, 0)) : claims;
   }
 
   /**
@@ -96,8 +111,15 @@ export class LimitCharge implements Priced {
   /** A reset overtakes what the store has not been told of yet. */
   forgetLocal(reset: readonly RuleClaim[]): void {
     const { budget, key } = this.claim;
-    if (reset.some((each) => each.key === key && each.budget.id === budget.id))
-      this.local = undefined;
+    if (reset.some((each) => each.key === key && each.budget.id === budget.id)) this.local &&= [];
+  }
+
+  private keep(answer: RuleClaim): void {
+    const { receipt, amount, corrects } = answer;
+    if (!corrects || amount > 0) this.answer = answer;
+    if (!receipt) return;
+    this.latest = { receipt, left: amount, sent: 0, earlier: this.latest };
+    if (receipt.local === 'unsent') (this.local ??= []).push(this.latest);
   }
 
   private refundOf(part: Part, cost: number): RuleClaim {
@@ -116,4 +138,11 @@ export class LimitCharge implements Priced {
 /** Without its store a call costs the same, though nothing may have counted it. */
 function isHeldBack({ rule, degraded, retryAfterMs, amount, cost }: RuleClaim): boolean {
   return rule.dryRun && (degraded ? retryAfterMs > 0 : amount < cost);
+}
+
+/** The first `push` onto an empty array makes room for 17, and most lists have one. */
+function withOneMore(claims: readonly RuleClaim[], claim: RuleClaim): readonly RuleClaim[] {
+  if (claims.length === 0) return [claim];
+  (claims as RuleClaim[]).push(claim);
+  return claims;
 }

@@ -45,7 +45,8 @@ export function amountOwed(rule: Rule, held: number, facts: Readonly<Facts>): nu
   // The estimate is for work that never ran, but a failed attempt counts whether or not it did.
   if (state === 'lapsed' && rule.count !== 'failures') return undefined;
   if (actual === undefined) return held;
-  return Math.max(amountInUnit(actual, rule.unit), facts.accuracy === 'partial' ? held : 0);
+  const amount = amountInUnit(actual, rule.unit);
+  return facts.accuracy === 'partial' && held > amount ? held : amount;
 }
 
 /** Whether that amount is not expected to change. */

@@ -1,6 +1,8 @@
+import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { CheckedCost, Cost } from '../../policy/cost.js';
 import type { RateLimitRequest } from '../../policy/request.js';
-import type { Decision } from '../decision.js';
+import type { RuleClaim } from '../../policy/rule.js';
+import { type Decision, decisionOf } from '../decision.js';
 import { logFault } from '../telemetry/log.js';
 import { ACTUAL_COST, type Charge } from './charge.js';
 import type { Accuracy } from './owed.js';
@@ -50,19 +52,28 @@ export interface Metering {
 }
 
 /** The handle on a {@link Charge} that the guard and the service give out, and a meter takes. */
-export class OpenReservation extends Reservation {
+export class OpenReservation implements Reservation {
+  static {
+    // V8 does not inline the constructor of a class that `extends`, which costs a reserve 7%.
+    Object.setPrototypeOf(this.prototype, Reservation.prototype);
+  }
+
   readonly #charge: Charge;
+  readonly #claims: readonly RuleClaim[];
   /** Whether a meter has closed it, and is still working out the price. */
   #isPricing = false;
-  /** Made when it is first needed, since most calls never look at it. */
+  /** These are made when first needed, since most calls never look at them. */
+  #decision: Decision | undefined;
   #controller: AbortController | undefined;
 
-  constructor(
-    charge: Charge,
-    readonly decision: Decision,
-  ) {
-    super();
+  /** @param claims Those that admitted the call. */
+  constructor(charge: Charge, claims: readonly RuleClaim[]) {
     this.#charge = charge;
+    this.#claims = claims;
+  }
+
+  get decision(): Decision {
+    return (this.#decision ??= decisionOf(this.#claims));
   }
 
   get isClosed(): boolean {
@@ -82,8 +93,7 @@ export class OpenReservation extends Reservation {
   }
 
   async settle(actual: unknown): Promise<void> {
-    const settling = this.#isPricing ? undefined : this.#charge.settle(actual, 'exact', 'hand');
-    if (settling) await settling;
+    if (!this.#isPricing) return this.#charge.settle(actual, 'exact', 'hand') as MaybePromise<void>;
   }
 
   async cancel(): Promise<void> {

@@ -43,6 +43,11 @@ export class Reporter implements StoreObserver {
     return this.charges.observed;
   }
 
+  /** Whether nobody is to be told of a call. */
+  get isIdle(): boolean {
+    return !this.metrics && !this.events.observed && !this.charges.observed;
+  }
+
   decided(claims: readonly RuleClaim[], origin?: CallOrigin): void {
     this.metrics?.decided(claims);
     if (this.events.observed) this.announceRefusal(claims, origin);

@@ -4,7 +4,6 @@ import { adopt } from '../../core/maybe-promise.js';
 import type { Admission } from '../../limiter/admission.js';
 import type { Charge } from '../../limiter/charge/charge.js';
 import { OpenReservation } from '../../limiter/charge/reservation.js';
-import { decisionOf } from '../../limiter/decision.js';
 import type { Ending, Gauge, Pump } from '../../limiter/streams/gauge.js';
 import { isAsyncIterable, IterablePump } from '../../limiter/streams/iterable-pump.js';
 import { ObservablePump } from '../../limiter/streams/observable-pump.js';
@@ -56,9 +55,7 @@ export class Attempt implements Gauge {
     private readonly owner: AttemptOwner,
   ) {
     const isHandedOut = plan.reserves || plan.cost?.isMetering;
-    this.reservation = isHandedOut
-      ? new OpenReservation(charge, decisionOf(admission.claims))
-      : undefined;
+    this.reservation = isHandedOut ? new OpenReservation(charge, admission.claims) : undefined;
   }
 
   /** A try takes over from one that threw and left its charge open. Any other pays for itself. */

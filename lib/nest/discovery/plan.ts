@@ -137,7 +137,7 @@ export class Plan implements Terms {
     return item.scope !== this.alwaysScope && !('count' in item && item.count === 'failures');
   }
 
-  prepare(claims: readonly RuleClaim[], call: Admission): void {
+  prepare(call: Admission, claims: readonly RuleClaim[]): void {
     if (this.hasFunction)
       this.checkRules(call.claims.filter(isEnforced).concat(claims).map(ruleOf));
     if (this.cost && claims.some(takesCost)) this.cost.apply(claims, call.cost);
