@@ -59,8 +59,9 @@ export type {
   RefundOptions,
   SelectOptions,
 } from './limiter/call-options.js';
-export type { Decision, LimitStatus } from './limiter/decision.js';
-export type { LimitUsage, PolicyLimiter } from './limiter/policy-limiter.js';
+export type { Decision, LimitStatus, LimitUsage } from './limiter/decision.js';
+export { LimiterFactory, type PolicyLimiter } from './limiter/limiter.factory.js';
+export { LimiterService, type PolicyNames } from './limiter/limiter.service.js';
 export { type RateLimitErrorBody, RateLimitException } from './limiter/rate-limit.exception.js';
 export { Reservation } from './limiter/charge/reservation.js';
 export type {
@@ -85,8 +86,6 @@ export {
   WaitForBudget,
   type WaitOptions,
 } from './nest/decorators.js';
-export { LimiterFactory } from './nest/limiter.factory.js';
-export { LimiterService, type PolicyNames } from './nest/limiter.service.js';
 export {
   RATE_LIMIT_OPTIONS,
   type RateLimitAsyncOptions,

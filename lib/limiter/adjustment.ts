@@ -4,11 +4,11 @@ import { digest } from '../core/digest.js';
 import { idOfUser, keyText } from '../policy/caller-key.js';
 import { amountFor, amountOf, checkCostForm, isByUnit, unitsOf } from '../policy/cost.js';
 import { readLimit } from '../policy/read-limit.js';
-import { claimFor, type RuleClaim } from '../policy/rule.js';
+import { type Allowance, claimFor, type RuleClaim } from '../policy/rule.js';
 import { GLOBAL_KEY } from '../stores/claim.js';
-import type { Engine } from './engine.js';
-import type { CallOrigin } from './telemetry/events.js';
-import type { Selection } from './selection.js';
+import { isOptions, readOptions } from './call-options.js';
+import { select } from './selection.js';
+import type { ServiceTerms } from './service-terms.js';
 
 /** Counts nothing. Where no limit takes a cost, a claim on it still has the store remember the id. */
 const ID_KEEPER = readLimit(
@@ -24,84 +24,59 @@ const ID_KEEPER = readLimit(
   },
 );
 
-function idKeeperFor(key: string): RuleClaim {
-  const claim = claimFor(ID_KEEPER, { amount: 0, burst: undefined, period: undefined }, key);
-  claim.cost = 0;
-  return claim;
+/** A correction by hand, `recordUsage` or `refund`. Returns false if its id had been used. */
+export async function adjust(
+  terms: ServiceTerms,
+  operation: 'record' | 'credit',
+  caller: unknown,
+  options: unknown,
+): Promise<boolean> {
+  if (options === undefined && isOptions(caller)) [caller, options] = [undefined, caller];
+  const { cost, id, chargedAt, only } = readOptions(options, operation);
+  checkCostForm(cost, 'cost');
+  const text = keyText(id);
+  // An id that came out empty would turn each retry into a second correction.
+  if (id !== undefined && typeof text !== 'string') throw invalid('id', 'a string or a number', id);
+  if (chargedAt !== undefined && !(types.isDate(chargedAt) && chargedAt.getTime() >= 0))
+    throw invalid('chargedAt', 'a valid Date', chargedAt);
+  const { engine, enabled } = terms.context;
+  if (!enabled) return true;
+
+  const call = await select(terms, operation, caller, only);
+  const priced = price(call.claims, cost);
+  const owners = [...new Set(call.keys)].sort();
+  if (owners.length === 0) owners.push(call.key ?? idOfUser(call.request?.user) ?? GLOBAL_KEY);
+  const isOnlyId = priced.length === 0 && text;
+  const claims = isOnlyId
+    ? [claimFor(ID_KEEPER, ID_KEEPER as Allowance, owners[0]).another(0, 'final')]
+    : priced;
+  const marker =
+    text && digest(JSON.stringify([operation, call.policies.toSorted(), owners, text]));
+  for (const claim of claims)
+    claim.adjustment = { id: marker ?? undefined, chargedAt: chargedAt?.getTime() };
+
+  await engine.run(operation, claims);
+  if (claims.length > 0 && claims.every(({ isRepeat }) => isRepeat)) return false;
+  if (engine.reporter.wantsCharges) {
+    const amounts = unitsOf(cost);
+    for (const claim of priced) amounts[claim.rule.unit] = claim.cost;
+    if (operation === 'credit') for (const unit in amounts) amounts[unit] = 0 - amounts[unit];
+    if (Object.keys(amounts).length > 0) engine.reporter.charged(amounts, false, call);
+  }
+  for (const claim of operation === 'record' ? claims : [])
+    if (claim.rule.alertAt) await engine.alerts.check(claim, call);
+  return true;
 }
 
-/** A correction by hand, `recordUsage` or `refund`, with its options checked. */
-export class Adjustment {
-  private readonly cost: unknown;
-  private readonly id: string | undefined;
-  private readonly chargedAt: number | undefined;
-
-  constructor(
-    private readonly operation: 'record' | 'credit',
-    { cost, id, chargedAt }: Record<string, unknown>,
-  ) {
-    checkCostForm(cost, 'cost');
-    this.cost = cost;
-    const text = keyText(id);
-    // An id that came out empty would turn each retry into a second correction.
-    if (id !== undefined && typeof text !== 'string')
-      throw invalid('id', 'a string or a number', id);
-    this.id = text ?? undefined;
-    if (chargedAt !== undefined && !(types.isDate(chargedAt) && chargedAt.getTime() >= 0)) {
-      throw invalid('chargedAt', 'a valid Date', chargedAt);
-    }
-    this.chargedAt = chargedAt?.getTime();
+/** The claims that the cost has an amount for, with that amount. */
+function price(claims: readonly RuleClaim[], cost: unknown): RuleClaim[] {
+  const priced = claims.filter(({ rule }) =>
+    isByUnit(cost) ? !rule.holdsSlots && Object.hasOwn(cost, rule.unit) : rule.takesCost,
+  );
+  for (const claim of priced) {
+    claim.cost = isByUnit(cost)
+      ? amountFor(claim, cost[claim.rule.unit], 'cost')
+      : amountOf(cost, claim, priced, 'cost');
   }
-
-  /** Returns false if its id had been used. */
-  async apply(
-    engine: Engine,
-    { claims: selected, keys }: Selection,
-    origin: CallOrigin,
-  ): Promise<boolean> {
-    const { operation, chargedAt } = this;
-    const priced = this.price(selected);
-    const owners =
-      keys.length > 0 ? keys : [origin.key ?? idOfUser(origin.request?.user) ?? GLOBAL_KEY];
-    const isOnlyId = priced.length === 0 && this.id !== undefined;
-    const claims = isOnlyId ? [idKeeperFor(owners[0])] : priced;
-    const id =
-      this.id && digest(JSON.stringify([operation, origin.policies.toSorted(), owners, this.id]));
-    for (const claim of claims) claim.adjustment = { id, chargedAt };
-
-    await engine.run(operation, claims);
-    if (claims.length > 0 && claims.every(({ isRepeat }) => isRepeat)) return false;
-    if (engine.reporter.wantsCharges) this.announce(engine, priced, origin);
-    if (operation === 'record')
-      for (const claim of claims) await engine.alerts.check(claim, origin);
-    return true;
-  }
-
-  /** The claims that the cost has an amount for, with that amount. */
-  private price(claims: readonly RuleClaim[]): RuleClaim[] {
-    const { cost } = this;
-    const priced = claims.filter(({ rule }) =>
-      isByUnit(cost) ? !rule.holdsSlots && Object.hasOwn(cost, rule.unit) : rule.takesCost,
-    );
-    for (const claim of priced) {
-      claim.cost = isByUnit(cost)
-        ? amountFor(claim, cost[claim.rule.unit], 'cost')
-        : amountOf(cost, claim, priced, 'cost');
-    }
-    return priced;
-  }
-
-  private announce({ reporter }: Engine, priced: readonly RuleClaim[], origin: CallOrigin): void {
-    const sign = this.operation === 'credit' ? -1 : 1;
-    const amounts = [
-      ...Object.entries(unitsOf(this.cost)),
-      ...priced.map(({ rule, cost }) => [rule.unit, cost] as const),
-    ];
-    if (amounts.length === 0) return;
-    reporter.charged(
-      Object.fromEntries(amounts.map(([unit, amount]) => [unit, sign * amount + 0])),
-      false,
-      origin,
-    );
-  }
+  return priced;
 }

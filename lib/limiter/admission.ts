@@ -2,7 +2,7 @@ import type { Pending } from '../core/maybe-promise.js';
 import { type AddressKeyer, claimsOfKey } from '../policy/bare-key.js';
 import { keyText } from '../policy/caller-key.js';
 import type { Resolvable } from '../policy/compiled-policy.js';
-import { EarlyRequest } from '../policy/early-request.js';
+import { known, type View } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import {
   resolve,
@@ -52,7 +52,7 @@ export class Admission implements CallOrigin {
   /** Whether a late `skip` has taken back limits. */
   hasLifted = false;
   /** Absent if the caller is a bare key. */
-  view: RateLimitRequest | undefined = undefined;
+  view: View | undefined = undefined;
 
   private bareKey: unknown = undefined;
   /** What a function threw before the guards. The attempt is counted first, so it is not free. */
@@ -72,7 +72,7 @@ export class Admission implements CallOrigin {
   }
 
   get request(): RateLimitRequest | undefined {
-    return this.view && EarlyRequest.known(this.view);
+    return known(this.view);
   }
 
   /** Whether it may cost something other than 1. */
@@ -92,7 +92,7 @@ export class Admission implements CallOrigin {
   }
 
   /** The first pass, or else the one after the guards. Events get its view from then on. */
-  run(request: RateLimitRequest, wait?: Wait): Pending {
+  run(request: View, wait?: Wait): Pending {
     const steps = this.view ? this.postponed : this.terms.steps;
     this.view = request;
     if (!steps) return;

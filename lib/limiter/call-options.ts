@@ -53,20 +53,24 @@ export interface RefundOptions extends RecordUsageOptions {
   chargedAt?: Date;
 }
 
-export const FIELDS = {
+/** The arguments of a correction. The caller is left out for a policy that is all `'global'`. */
+export type Correction<Options> =
+  [caller: Caller | undefined, options: Options] | [options: Options];
+
+const FIELDS = {
   charge: ['cost', 'maxWait', 'signal', 'priority', 'tenant'],
   peek: ['cost'],
   select: ['only'],
-  recordUsage: ['cost', 'id', 'only'],
-  refund: ['cost', 'id', 'only', 'chargedAt'],
+  record: ['cost', 'id', 'only'],
+  credit: ['cost', 'id', 'only', 'chargedAt'],
 };
 
 /** `{ id }` and `{ tenant }` could be callers too, so one of these has to be among the fields. */
 const TELLING_FIELDS = ['cost', 'maxWait', 'signal', 'only'];
 const ALL_FIELDS = Object.values(FIELDS).flat();
 
-export function readOptions(options: unknown, known: readonly string[]): Record<string, unknown> {
-  return readFields(options, known, 'The options');
+export function readOptions(options: unknown, kind: keyof typeof FIELDS): Record<string, unknown> {
+  return readFields(options, FIELDS[kind], 'The options');
 }
 
 /** Whether a caller stands for a request, and is no key. */

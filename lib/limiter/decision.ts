@@ -46,6 +46,24 @@ export interface Decision {
   degraded: boolean;
 }
 
+/** How much of one limit a caller has used. */
+export interface LimitUsage {
+  /** Its `name`, or the default. */
+  name: string;
+  /** `'concurrency'` for a concurrency limit. */
+  unit: string;
+  /** Its amount for this caller. */
+  limit: number;
+  /** It includes open estimates, and may be above the limit. */
+  used: number;
+  /** What is left. It is 0 while the key is blocked. */
+  remaining: number;
+  /** The time until the whole limit is available again. */
+  resetMs: number;
+  /** How long the key is still locked out. */
+  blockedMs: number;
+}
+
 /** The limits of a decision that refused it, where a dry run refused too. */
 const enforcedRefusals = new WeakMap<Decision, string[]>();
 

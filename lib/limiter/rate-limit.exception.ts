@@ -1,5 +1,5 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
-import { EarlyRequest } from '../policy/early-request.js';
+import { known, type View } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import { type Decision, violatedBy } from './decision.js';
 
@@ -24,12 +24,12 @@ export interface RateLimitErrorBody {
  * transport's own kind of error. It has no stack trace, which would be most of a refusal's cost.
  */
 export class RateLimitException extends HttpException {
-  readonly #request: RateLimitRequest | undefined;
+  readonly #request: View | undefined;
 
   constructor(
     /** The refusal, with how each limit stands. */
     readonly decision: Decision,
-    request?: RateLimitRequest,
+    request?: View,
   ) {
     const body = bodyOf(decision);
     const { stackTraceLimit } = Error;
@@ -43,7 +43,7 @@ export class RateLimitException extends HttpException {
 
   /** The request that was refused, if there is one. It may hold secrets, so loggers do not see it. */
   get request(): RateLimitRequest | undefined {
-    return this.#request && EarlyRequest.known(this.#request);
+    return known(this.#request);
   }
 
   /** What a GraphQL server sends with the error, also after a filter of the app has rethrown it. */

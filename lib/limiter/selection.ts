@@ -1,24 +1,16 @@
 import { invalid, show } from '../core/bounds.js';
-import { type AddressKeyer, claimsOfKey, keyOn } from '../policy/bare-key.js';
+import { claimsOfKey, keyOn } from '../policy/bare-key.js';
 import { keyText } from '../policy/caller-key.js';
-import { CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
+import { CompiledPolicy } from '../policy/compiled-policy.js';
 import { ruleWith } from '../policy/read-limit.js';
-import type { RateLimitRequest } from '../policy/request.js';
 import { resolve } from '../policy/resolution.js';
-import type { Rule, RuleClaim } from '../policy/rule.js';
+import { type Rule, type RuleClaim, ruleOf } from '../policy/rule.js';
+import { isRequest } from './call-options.js';
 import type { ServiceTerms } from './service-terms.js';
+import type { CallOrigin } from './telemetry/events.js';
 
-/** Which of a caller's limits a method of the limiter acts on, where it admits no call. */
-export interface Selector {
-  /** Whether it acts on a key that a limit's `skip` exempts. */
-  readonly ignoresSkip: boolean;
-  /** Whether it needs the amounts, which a bare key cannot get from a function. */
-  readonly needsAmounts: boolean;
-  /** The limits that it leaves alone unless `only` names them. */
-  spares?(rule: Rule, hasCaller: boolean): boolean;
-}
-
-export interface Selection {
+/** The limits that a method acts on, where it admits no call. */
+export interface Selection extends CallOrigin {
   claims: RuleClaim[];
   /** The caller's quotas that were left alone, as far as a bare key tells them. */
   sparedQuotas: RuleClaim[];
@@ -26,84 +18,72 @@ export interface Selection {
   keys: string[];
 }
 
-export function selectForKey(
-  { items, place }: ServiceTerms,
-  key: unknown,
-  only: unknown,
-  selector: Selector,
-  addresses: AddressKeyer,
-): Selection {
-  // A policy function is kept, for the error that says that it needs a request.
-  const named = items.some(isFunction)
-    ? items
-    : among(items as Rule[], (rule) => rule, only, place);
-  const isSpared = (item: Resolvable): item is Rule =>
-    only === undefined && !isFunction(item) && selector.spares?.(item, key !== undefined) === true;
-  const claimsOf = (chosen: readonly Resolvable[]): RuleClaim[] =>
-    claimsOfKey(selector.needsAmounts ? chosen : chosen.map(withoutAmounts), key, addresses);
-  const claims = claimsOf(named.filter((item) => !isSpared(item)));
-
-  const text = keyText(key);
-  const own = text ? (items as Rule[]).filter(isPerCaller) : [];
-  const kind = text ? (claims[0]?.rule ?? own[0])?.key : 'global';
-  const quotas = named
-    .filter(isSpared)
-    .filter((rule) => typeof rule.period === 'object' && rule.key === kind);
-  const keys = own.map((rule) => keyOn(rule, text ?? '', addresses));
-  return { claims, sparedQuotas: claimsOf(quotas), keys: inOrder(keys) };
-}
-
-export async function selectForRequest(
+export async function select(
   terms: ServiceTerms,
-  request: RateLimitRequest,
+  operation: 'read' | 'record' | 'credit' | 'block' | 'reset',
+  caller: unknown,
   only: unknown,
-  selector: Selector,
 ): Promise<Selection> {
-  const { claims: all, faults } = await resolve(terms.items, request, selector);
-  for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
-  terms.prepare({ view: request }, all);
-  const named = among(all, ({ rule }) => rule, only, terms.place);
-  const isSpared = ({ rule }: RuleClaim): boolean =>
-    only === undefined && selector.spares?.(rule, true) === true;
-  const own = all.filter(({ rule }) => isPerCaller(rule));
+  const { items, place, policies, context } = terms;
+  const { reader, enabled } = context;
+  const request = enabled && isRequest(caller) ? await reader.requestOf(caller) : undefined;
+  const key = keyText(caller) ?? undefined;
+  const origin = { policies, key, request };
+  if (!enabled) return { ...origin, claims: [], sparedQuotas: [], keys: [] };
+
+  // These act on a key even if a `skip` exempts it, and leave alone what the caller does not own.
+  const intervenes = operation !== 'read' && operation !== 'record';
+  const isSpared = (rule: Rule): boolean =>
+    intervenes &&
+    only === undefined &&
+    ((rule.key === 'global' && caller !== undefined) || (operation === 'reset' && !!rule.period));
+
+  if (request) {
+    const { claims: all, faults } = await resolve(items, request, { ignoresSkip: intervenes });
+    for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
+    terms.prepare({ view: request }, all);
+    const chosen = among(all.map(ruleOf), only, place).filter((rule) => !isSpared(rule));
+    const own = all.filter(({ rule }) => rule.key !== 'global');
+    const claims = all.filter(({ rule }) => chosen.includes(rule));
+    const sparedQuotas = own.filter(({ rule }) => isSpared(rule));
+    return { ...origin, claims, sparedQuotas, keys: own.map((claim) => claim.key) };
+  }
+
+  // This throws the error that says that a policy function needs a request.
+  claimsOfKey(
+    items.filter((item) => item instanceof CompiledPolicy),
+    caller,
+    reader,
+  );
+  // A bare key cannot get amounts from a function, and these two do without them.
+  const needsAmounts = operation !== 'block' && operation !== 'reset';
+  const rules = (items as Rule[]).map((rule) =>
+    needsAmounts ? rule : ruleWith({ ...rule, amount: 0, burst: undefined }, rule),
+  );
+  const chosen = among(rules, only, place).filter((rule) => !isSpared(rule));
+  const own = key ? rules.filter((rule) => rule.key !== 'global') : [];
+  const kind = key ? (chosen[0] ?? own[0])?.key : 'global';
+  const quotas = rules.filter(
+    (rule) => isSpared(rule) && typeof rule.period === 'object' && rule.key === kind,
+  );
   return {
-    claims: named.filter((claim) => !isSpared(claim)),
-    sparedQuotas: own.filter(isSpared),
-    keys: inOrder(own.map(({ key }) => key)),
+    ...origin,
+    claims: claimsOfKey(chosen, caller, reader),
+    sparedQuotas: claimsOfKey(quotas, caller, reader),
+    keys: own.map((rule) => keyOn(rule, key as string, reader)),
   };
 }
 
-function isFunction(item: Resolvable): item is CompiledPolicy {
-  return item instanceof CompiledPolicy;
-}
-
-function withoutAmounts(item: Resolvable): Resolvable {
-  return isFunction(item) ? item : ruleWith({ ...item, amount: 0, burst: undefined }, item);
-}
-
-function isPerCaller({ key }: Rule): boolean {
-  return key !== 'global';
-}
-
-function inOrder(keys: string[]): string[] {
-  return [...new Set(keys)].sort();
-}
-
-/** The items whose limits `only` names. */
-function among<T>(
-  items: readonly T[],
-  ruleOf: (item: T) => Rule,
-  only: unknown,
-  place: string,
-): readonly T[] {
-  if (only === undefined) return items;
+/** The rules that `only` names. */
+function among(rules: Rule[], only: unknown, place: string): Rule[] {
+  if (only === undefined) return rules;
   if (!Array.isArray(only)) throw invalid('only', "a list of limits' names", only);
-  const names = items.map((item) => ruleOf(item).name);
+  const names = rules.map(({ name }) => name);
   for (const name of only as unknown[]) {
     if (names.includes(name as string)) continue;
     throw new TypeError(
       `${place} has no limit ${show(name)}. It has ${names.map(show).join(', ')}`,
     );
   }
-  return items.filter((item) => only.includes(ruleOf(item).name));
+  return rules.filter(({ name }) => only.includes(name));
 }

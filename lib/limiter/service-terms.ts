@@ -2,11 +2,12 @@ import type { MaybePromise, Pending } from '../core/maybe-promise.js';
 import { type AddressKeyer, claimsOfKey, keyOn } from '../policy/bare-key.js';
 import { checkNames, CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
 import { applyCost, checkCostForm } from '../policy/cost.js';
+import type { PolicyRegistry } from '../policy/policy-registry.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
 import { type Exemption, type Resolution, resolve, type Step } from '../policy/resolution.js';
 import { budgetsOf, type RuleClaim, ruleOf, takesCost } from '../policy/rule.js';
 import { Admission, type Terms } from './admission.js';
-import { FIELDS, isOptions, isRequest, readOptions, readWait } from './call-options.js';
+import { isOptions, isRequest, readOptions, readWait } from './call-options.js';
 import type { Engine } from './engine.js';
 
 /** How the app's callers are understood. It is the same for the guard, so both reach one budget. */
@@ -21,6 +22,7 @@ export interface CallerReader extends AddressKeyer {
 export interface LimiterContext {
   readonly engine: Engine;
   readonly reader: CallerReader;
+  readonly policies: PolicyRegistry;
   readonly enabled: boolean;
   /** The module's `skip`. */
   readonly exemption: Exemption | undefined;
@@ -55,7 +57,7 @@ export class ServiceTerms implements Terms {
   constructor(
     readonly mode: 'consume' | 'reserve' | 'peek',
     compiled: readonly CompiledPolicy[],
-    private readonly context: LimiterContext,
+    readonly context: LimiterContext,
   ) {
     const [first] = compiled;
     const isLone = compiled.length === 1;
@@ -68,11 +70,6 @@ export class ServiceTerms implements Terms {
     this.operation = mode === 'peek' ? mode : 'charge';
     this.hasFunction = compiled.some(({ choose }) => choose);
     this.isPlain = !this.settles && this.steps === this.items && this.items.every(isPlainRule);
-    if (!isLone)
-      checkNames(
-        compiled.flatMap(({ rules }) => rules),
-        this.place,
-      );
   }
 
   /** Reads a call's arguments, and decides it. */
@@ -90,7 +87,8 @@ export class ServiceTerms implements Terms {
   prepare({ view, cost }: Pick<Admission, 'view' | 'cost'>, claims: readonly RuleClaim[]): void {
     if (this.hasFunction) checkNames(claims.map(ruleOf), this.place);
     for (let index = 0; view && index < claims.length; index++) {
-      if (claims[index].key === UNKNOWN_ADDRESS) this.checkAddress(claims[index], view);
+      if (claims[index].key === UNKNOWN_ADDRESS)
+        this.checkAddress(claims[index], view as RateLimitRequest);
     }
     if (cost !== undefined) {
       if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
@@ -101,7 +99,7 @@ export class ServiceTerms implements Terms {
   private decide(key: unknown, options: unknown, view?: RateLimitRequest): MaybePromise<Decided> {
     const { engine, operation } = this;
     const { reader } = this.context;
-    const fields = options === undefined ? undefined : readOptions(options, FIELDS[operation]);
+    const fields = options === undefined ? undefined : readOptions(options, operation);
     const wait = fields && readWait(fields);
     if (wait || !this.isPlain || !engine.reporter.isIdle) {
       const call = new Admission(this, fields?.cost);
@@ -133,6 +131,21 @@ export class ServiceTerms implements Terms {
     throw new TypeError(
       `${this.place} finds neither its key nor an address in the caller. Pass the request, or a key`,
     );
+  }
+}
+
+/** The terms of each kind of call on some policies. */
+export class PolicyTerms {
+  readonly consume: ServiceTerms;
+  readonly reserve: ServiceTerms;
+  readonly peek: ServiceTerms;
+
+  constructor(policies: readonly CompiledPolicy[], context: LimiterContext) {
+    this.consume = new ServiceTerms('consume', policies, context);
+    this.reserve = new ServiceTerms('reserve', policies, context);
+    this.peek = new ServiceTerms('peek', policies, context);
+    const rules = policies.length > 1 ? policies.flatMap((policy) => policy.rules) : [];
+    checkNames(rules, this.peek.place);
   }
 }
 

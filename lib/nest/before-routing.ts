@@ -2,7 +2,7 @@ import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
 import { Admission, type Terms } from '../limiter/admission.js';
 import { type LimiterContext, stepsOf } from '../limiter/service-terms.js';
 import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
-import type { RateLimitRequest } from '../policy/request.js';
+import { known, LATER } from '../policy/early-request.js';
 import { type Rule, ruleOf } from '../policy/rule.js';
 import type { AddressReader } from '../transports/address/address-reader.js';
 import type { LimitHeaders } from '../transports/headers/limit-headers.js';
@@ -36,7 +36,7 @@ export class BeforeRouting {
       settles: false,
       prepare: (_call, claims) => choose && checkRules(claims.map(ruleOf)),
       // `!user` would exempt everyone.
-      viewForSkip: (request) => (request as UnroutedRequest).wary,
+      viewForSkip: (view) => new WaryRequest(sourceOf(known(view)?.raw), addresses),
     };
   }
 
@@ -55,14 +55,19 @@ export class BeforeRouting {
   /** Returns the refusal, or undefined. */
   private decide(request: Origin, reply: unknown): MaybePromise<unknown> {
     const { headers } = this;
-    const view = new UnroutedRequest(request, this.addresses);
+    const source = sourceOf(request);
+    const view = new KnownRequest(source, request, this.addresses, undefined);
     const admission = new Admission(this.terms);
     return andThen(admission.run(view), () => {
       const { claims } = admission;
       const refusal = admission.isRefused ? admission.refusal : undefined;
       const response = headerTargetOf(reply);
       if (!response || claims.length === 0) return refusal;
-      headers.write({ claims, hasCost: false, view: refusal ? view : view.wary }, response, false);
+      headers.write(
+        { claims, hasCost: false, view: refusal ? view : new WaryRequest(source, this.addresses) },
+        response,
+        false,
+      );
       if (refusal) writeRetryHeaders(refusal.decision.retryAfterMs, response);
       else headers.keep(claims, response);
       return refusal;
@@ -102,21 +107,8 @@ function obstacleTo({ key, holdsSlots, count }: Rule): string | undefined {
 }
 
 /** A request that has no user, no body and no handler yet. */
-class UnroutedRequest extends KnownRequest {
-  readonly #source: RequestSource;
-  readonly #addresses: AddressReader;
-  #wary: WaryRequest | undefined;
-
-  constructor(raw: Origin, addresses: AddressReader) {
-    const source = { raw, context: undefined, handler: '', address: undefined, origin: () => raw };
-    super(source, raw, addresses, undefined);
-    this.#source = source;
-    this.#addresses = addresses;
-  }
-
-  get wary(): RateLimitRequest {
-    return (this.#wary ??= new WaryRequest(this.#source, this.#addresses));
-  }
+function sourceOf(raw: Origin): RequestSource {
+  return { raw, context: undefined, handler: '', address: undefined, origin: () => raw };
 }
 
 /** A static file server resolves `..`, written in any of these ways, and a router does not. */
@@ -124,20 +116,9 @@ const CLIMBS = /(?:[/\\]|%2f|%5c)(?:\.|%2e){2}(?:[/\\]|%2f|%5c|$)/i;
 
 /** The same request, which stops a function that reads what routing and parsing will provide. */
 class WaryRequest extends LazyEarlyRequest {
-  override get body(): never {
-    return this.user;
-  }
-
-  override get params(): never {
-    return this.user;
-  }
-
-  override get handler(): never {
-    return this.user;
-  }
-
-  override get path(): string {
-    const path = super.path;
-    return CLIMBS.test(path) ? this.user : path;
+  override read(field: string | symbol): unknown {
+    if (field === 'body' || field === 'params' || field === 'handler') return LATER;
+    const value = super.read(field);
+    return field === 'path' && CLIMBS.test(value as string) ? LATER : value;
   }
 }

@@ -6,11 +6,11 @@ import {
   HttpAdapterHost,
 } from '@nestjs/core';
 import { readFields } from '../core/loose-input.js';
+import { LimiterFactory } from '../limiter/limiter.factory.js';
+import { LimiterService } from '../limiter/limiter.service.js';
 import { Explorer } from './discovery/explorer.js';
 import { EarlyGuard } from './guards.js';
 import { bindBeforeTheApp, globalGuardsOf, graphqlOptionsIn } from './internals/framework.js';
-import { LimiterFactory } from './limiter.factory.js';
-import { LimiterService } from './limiter.service.js';
 import {
   RATE_LIMIT_OPTIONS,
   type RateLimitAsyncOptions,

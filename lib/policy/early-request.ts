@@ -1,4 +1,4 @@
-import { adopt, attempt, type MaybePromise } from '../core/maybe-promise.js';
+import { adopt, andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
 import type { FromRequest, RateLimitRequest } from './request.js';
 
 /** The answer of a function that cannot be asked until the app's guards have run. */
@@ -8,58 +8,43 @@ export const LATER = Symbol('later');
 const TOO_EARLY = new Error('Not known before the guards have run. The function is asked again.');
 
 /** A request before the app's guards. It notices a function reaching for what they provide. */
-export abstract class EarlyRequest implements RateLimitRequest {
+export abstract class EarlyRequest {
   #wasTooEarly = false;
   /**
    * What functions get. They get the same, since an app may cache a lookup by it, until one is
    * stopped: what that one has cached is spoilt.
    */
-  #watched: EarlyRequest | undefined;
+  #watched: RateLimitRequest | undefined;
 
-  abstract get ip(): string;
-  abstract get address(): string;
-  abstract get method(): string;
-  abstract get path(): string;
-  abstract get handler(): string;
-  abstract get headers(): RateLimitRequest['headers'];
-  abstract get params(): RateLimitRequest['params'];
-  abstract get query(): RateLimitRequest['query'];
-  abstract get body(): unknown;
-
-  get user(): never {
-    return this.#stop();
-  }
-
-  get raw(): never {
-    return this.#stop();
-  }
-
-  get context(): never {
-    return this.#stop();
-  }
+  /** Gives a field of the request, or {@link LATER}. */
+  abstract read(field: string | symbol): unknown;
 
   /** A view that stops nobody, for events and exceptions. */
-  static known(request: RateLimitRequest): RateLimitRequest {
-    return request instanceof EarlyRequest ? request.asKnownSoFar() : request;
-  }
+  abstract knownSoFar(): RateLimitRequest;
 
   /** Calls a user's function, one at a time. Only an early request can give {@link LATER}. */
-  static ask(question: FromRequest<unknown>, request: RateLimitRequest): MaybePromise<unknown> {
-    if (!(request instanceof EarlyRequest)) return adopt(question(request));
-    request.#wasTooEarly = false;
-    const watched = (request.#watched ??= new Proxy(request, WATCHED));
+  static ask(question: FromRequest<unknown>, view: View): MaybePromise<unknown> {
+    if (!(view instanceof EarlyRequest)) return adopt(question(view));
+    view.#wasTooEarly = false;
+    const watched = (view.#watched ??= new Proxy(view, EarlyRequest.#TRAP) as never);
     const answer = attempt(
       () => adopt(question(watched)),
       (error) => {
-        if (!request.#wasTooEarly) throw error;
+        if (!view.#wasTooEarly) throw error;
       },
     );
     // The function may have caught the throw, so the flag decides.
-    if (!(answer instanceof Promise)) return request.#wasTooEarly ? LATER : answer;
-    return answer.then((value: unknown) => (request.#wasTooEarly ? LATER : value));
+    return andThen(answer, (value: unknown) => (view.#wasTooEarly ? LATER : value));
   }
 
-  protected abstract asKnownSoFar(): RateLimitRequest;
+  static readonly #TRAP: ProxyHandler<EarlyRequest> = {
+    get(view, field) {
+      const value = view.read(field);
+      return value === LATER ? view.#stop() : value;
+    },
+    // A copy made by spreading would lack every field, so listing them is like reading `user`.
+    ownKeys: (view) => view.#stop(),
+  };
 
   #stop(): never {
     this.#wasTooEarly = true;
@@ -68,8 +53,9 @@ export abstract class EarlyRequest implements RateLimitRequest {
   }
 }
 
-/** A copy made by spreading would lack every field, so listing them is like reading `user`. */
-const WATCHED: ProxyHandler<EarlyRequest> = {
-  get: (request, field) => request[field as keyof EarlyRequest],
-  ownKeys: (request): never => request.user,
-};
+/** A request, as far as it is known. */
+export type View = RateLimitRequest | EarlyRequest;
+
+export function known(view: View | undefined): RateLimitRequest | undefined {
+  return view instanceof EarlyRequest ? view.knownSoFar() : view;
+}

@@ -3,7 +3,7 @@ import { andThen, type MaybePromise, type Pending } from '../core/maybe-promise.
 import { GLOBAL_KEY } from '../stores/claim.js';
 import { keyFromFunction, keyOfUser } from './caller-key.js';
 import { CompiledPolicy, type Resolvable } from './compiled-policy.js';
-import { EarlyRequest, LATER } from './early-request.js';
+import { EarlyRequest, LATER, type View } from './early-request.js';
 import { checkAlerts, readAmount, readBurst } from './read-limit.js';
 import type { FromRequest, RateLimitRequest } from './request.js';
 import { type Allowance, claimFor, QUESTIONS, type Rule, type RuleClaim } from './rule.js';
@@ -26,12 +26,12 @@ export interface ResolutionOptions {
   /** For calls that act on a key whether or not a request of its would count. */
   readonly ignoresSkip?: boolean;
   /** The view that a `skip` gets, where no guards follow. One that it stops counts as false. */
-  viewForSkip?(request: RateLimitRequest): RateLimitRequest;
+  viewForSkip?(view: View): View;
 }
 
 /** What the steps of one pass have come to. */
 export interface Resolution {
-  readonly request: RateLimitRequest;
+  readonly request: View;
   readonly options: ResolutionOptions;
   /** Whether the app's guards are still to run. */
   readonly isEarly: boolean;
@@ -54,7 +54,7 @@ type Question = (typeof QUESTIONS)[number];
 /** Works out the claims of one request. It is synchronous unless a user's function is not. */
 export function resolve(
   steps: readonly Step[],
-  request: RateLimitRequest,
+  request: View,
   options: ResolutionOptions,
   found: Resolution = {
     request,
@@ -74,7 +74,7 @@ export function resolve(
       else if (step instanceof Exemption) asking = addExemption(found, step);
       else if (found.isEarly && options.isLate?.(step)) (found.late ??= []).push(step);
       else if (step.asks) asking = addRule(found, step);
-      else addClaim(found, step, step as Allowance, undefined);
+      else addClaim(found, step, step as Allowance);
     } catch (error) {
       noteFault(found, step, error);
     }
@@ -185,10 +185,11 @@ function addClaim(
   { request, claims }: Resolution,
   rule: Rule,
   allowance: Allowance,
-  key: string | undefined,
+  key?: string,
 ): void {
-  if (rule.key === 'ip') key = request.ip;
-  else if (rule.key === 'global') key = GLOBAL_KEY;
-  else if (rule.key === 'user') key = keyOfUser(request.user, rule);
-  claims.push(claimFor(rule, allowance, key ?? request.ip, key === undefined));
+  if (rule.key === 'global') key = GLOBAL_KEY;
+  else if (rule.key === 'user') key = keyOfUser((request as RateLimitRequest).user, rule);
+  const isAddress = key === undefined && rule.key !== 'ip';
+  key ??= request instanceof EarlyRequest ? (request.read('ip') as string) : request.ip;
+  claims.push(claimFor(rule, allowance, key, isAddress));
 }

@@ -29,56 +29,25 @@ function requestIn({ req, extra, request, reply }: ResolverContext): Origin | un
   return requests.find((each) => each?.socket) ?? req ?? request;
 }
 
-/** Reads a field only when asked. Express parses the query and the address anew each time. */
-class ResolverOrigin implements Origin {
-  readonly #context: ResolverContext;
-  readonly #request: Origin | undefined;
-
-  constructor(
-    context: ResolverContext,
-    readonly body?: unknown,
-  ) {
-    this.#context = context;
-    this.#request = requestIn(context);
-  }
-
-  get headers(): Origin['headers'] {
-    return this.#request?.headers;
-  }
-
-  get socket(): Origin['socket'] {
-    return this.#request?.socket;
-  }
-
-  get ip(): Origin['ip'] {
-    return this.#request?.ip;
-  }
-
-  get method(): Origin['method'] {
-    return this.#request?.method;
-  }
-
-  get path(): Origin['path'] {
-    return this.#request && pathOf(this.#request);
-  }
-
-  get params(): Origin['params'] {
-    return this.#request?.params;
-  }
-
-  get query(): Origin['query'] {
-    return this.#request?.query;
-  }
-
-  get user(): unknown {
-    const { req, extra, user } = this.#context;
-    return this.#request?.user ?? req?.user ?? user ?? (req?.extra ?? extra)?.user;
-  }
+function originIn(context: ResolverContext, body?: unknown): Origin {
+  const { req, extra } = context;
+  const request = requestIn(context) ?? {};
+  const { headers, socket, method, params } = request;
+  const user = request.user ?? req?.user ?? context.user ?? (req?.extra ?? extra)?.user;
+  // Express works these three out anew each time, and few limits read them.
+  return Object.defineProperties(
+    { headers, socket, method, params, body, user },
+    {
+      ip: { get: () => request.ip },
+      query: { get: () => request.query },
+      path: { get: () => pathOf(request) },
+    },
+  );
 }
 
 /** Returns undefined for an object that is not a graphql-ws connection. */
 export function originOfConnection(caller: Connection): Origin | undefined {
-  return caller.extra?.request ? new ResolverOrigin(caller) : undefined;
+  return caller.extra?.request ? originIn(caller) : undefined;
 }
 
 /** Apollo on Fastify gives a resolver the request alone, and that has no way to its reply. */
@@ -112,7 +81,7 @@ export function toGraphqlError(exception: nest.HttpException): Error {
 
 export const graphql: Transport = {
   rawOf: (args) => requestIn(contextOf(args)),
-  originOf: (args) => new ResolverOrigin(contextOf(args), args.at(-3)),
+  originOf: (args) => originIn(contextOf(args), args.at(-3)),
   // Each alias of a field has its own `info`, but the references of one query share theirs.
   anchorOf: (args) => (args[3] ?? args[0]) as object,
   headersOf,

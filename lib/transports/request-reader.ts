@@ -1,17 +1,11 @@
 import { invalid } from '../core/bounds.js';
 import { adopt, andThen, type MaybePromise } from '../core/maybe-promise.js';
 import type { CallerReader } from '../limiter/service-terms.js';
-import type { EarlyRequest } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import type { AddressReader } from './address/address-reader.js';
 import { originOfConnection } from './graphql.js';
 import { pathOf } from './request-path.js';
-import {
-  KnownRequest,
-  LazyEarlyRequest,
-  type RequestFacts,
-  type RequestSource,
-} from './request-views.js';
+import { KnownRequest, type RequestFacts } from './request-views.js';
 import type { Origin } from './transport.js';
 import { originOfSocket } from './ws.js';
 
@@ -23,12 +17,7 @@ export class RequestReader implements CallerReader {
     private readonly findUser: ((raw: unknown) => unknown) | undefined,
   ) {}
 
-  /** The view before the app's guards. */
-  early(source: RequestSource): EarlyRequest {
-    return new LazyEarlyRequest(source, this.addresses);
-  }
-
-  /** The view after them. */
+  /** The view after the app's guards. */
   late(source: RequestFacts, origin: Origin): MaybePromise<RateLimitRequest> {
     const { addresses, findUser } = this;
     if (!findUser) return new KnownRequest(source, origin, addresses, origin.user);

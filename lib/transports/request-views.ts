@@ -1,6 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { BadInputException } from '../policy/bad-input.exception.js';
-import { EarlyRequest } from '../policy/early-request.js';
+import { EarlyRequest, LATER } from '../policy/early-request.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
 import { AddressKeys } from './address/address-key.js';
 import type { AddressReader } from './address/address-reader.js';
@@ -37,14 +37,6 @@ function keyOf(address: string | undefined, keys: AddressKeys): string {
   return keys.keyOf(address ?? hungUp()) ?? UNKNOWN_ADDRESS;
 }
 
-function addressOf(
-  source: RequestFacts,
-  origin: Origin,
-  addresses: AddressReader,
-): string | undefined {
-  return (source.address ??= addresses.addressOf(origin));
-}
-
 /** The view before the app's guards. It reads a field only when asked: most limits need one. */
 export class LazyEarlyRequest extends EarlyRequest {
   readonly #source: RequestSource;
@@ -61,49 +53,24 @@ export class LazyEarlyRequest extends EarlyRequest {
     this.#origin.socket?.remoteAddress;
   }
 
-  get ip(): string {
-    return keyOf(this.#readAddress(), this.#addresses.keys);
+  read(field: string | symbol): unknown {
+    const origin = this.#origin;
+    if (field === 'ip' || field === 'address') {
+      const keys = field === 'ip' ? this.#addresses.keys : WHOLE_ADDRESSES;
+      return keyOf((this.#source.address ??= this.#addresses.addressOf(origin)), keys);
+    }
+    if (field === 'user' || field === 'raw' || field === 'context') return LATER;
+    if (field === 'method') return origin.method ?? '';
+    if (field === 'path') return pathOf(origin);
+    if (field === 'handler') return this.#source.handler;
+    if (field === 'headers' || field === 'params' || field === 'query' || field === 'body')
+      return origin[field] ?? {};
+    return Reflect.get(Object.prototype, field);
   }
 
-  get address(): string {
-    return keyOf(this.#readAddress(), WHOLE_ADDRESSES);
-  }
-
-  get method(): string {
-    return this.#origin.method ?? '';
-  }
-
-  get path(): string {
-    return pathOf(this.#origin);
-  }
-
-  get handler(): string {
-    return this.#source.handler;
-  }
-
-  get headers(): RateLimitRequest['headers'] {
-    return this.#origin.headers ?? {};
-  }
-
-  get params(): RateLimitRequest['params'] {
-    return this.#origin.params ?? {};
-  }
-
-  get query(): RateLimitRequest['query'] {
-    return this.#origin.query ?? {};
-  }
-
-  get body(): unknown {
-    return this.#origin.body ?? {};
-  }
-
-  protected asKnownSoFar(): RateLimitRequest {
+  knownSoFar(): RateLimitRequest {
     const origin = this.#source.origin();
     return new KnownRequest(this.#source, origin, this.#addresses, origin.user);
-  }
-
-  #readAddress(): string | undefined {
-    return addressOf(this.#source, this.#origin, this.#addresses);
   }
 }
 
@@ -145,7 +112,7 @@ export class KnownRequest implements RateLimitRequest {
     addresses: AddressReader,
     readonly user: unknown,
   ) {
-    const address = (this.#address = addressOf(source, origin, addresses));
+    const address = (this.#address = source.address ??= addresses.addressOf(origin));
     this.ip = address === undefined ? '' : keyOf(address, addresses.keys);
     this.method = origin.method ?? '';
     this.handler = source.handler;

@@ -58,18 +58,7 @@ export function originOfSocket(socket: object, body?: unknown): Origin | undefin
     };
   }
   const upgrade = upgrades.get(socket);
-  if (!upgrade) return undefined;
-  const { headers, socket: peer, method, url, path, query } = upgrade.origin;
-  return {
-    headers,
-    socket: peer,
-    method,
-    url,
-    path,
-    query,
-    body,
-    user: user ?? upgrade.request.user,
-  };
+  return upgrade && { ...upgrade.origin, body, user: user ?? upgrade.request.user };
 }
 
 export const ws: Transport = {

@@ -17,7 +17,7 @@ import { isOwnException } from '../../transports/error-payload.js';
 import { toGraphqlError } from '../../transports/graphql.js';
 import { writeRetryHeaders } from '../../transports/headers/retry-headers.js';
 import { tightestCall } from '../../transports/headers/tightest-call.js';
-import type { RequestSource } from '../../transports/request-views.js';
+import { LazyEarlyRequest, type RequestSource } from '../../transports/request-views.js';
 import type { Origin } from '../../transports/transport.js';
 import { transportOf } from '../../transports/transports.js';
 import type { Plan } from '../discovery/plan.js';
@@ -73,8 +73,10 @@ export class Call implements RequestSource, AttemptOwner {
     this.running++;
     clearTimeout(this.grace);
     try {
-      const { reader } = this.plan.runtime;
-      const deciding = isLate ? this.admitLate() : this.admission.run(reader.early(this));
+      const { addresses } = this.plan.runtime.reader;
+      const deciding = isLate
+        ? this.admitLate()
+        : this.admission.run(new LazyEarlyRequest(this, addresses));
       if (!deciding) return this.answer(isLate);
       return deciding.then(
         () => this.answer(isLate),

@@ -2,7 +2,7 @@ import { validateHeaderName } from 'node:http';
 import { invalid, show } from '../../core/bounds.js';
 import { isRecord } from '../../core/loose-input.js';
 import type { Decision } from '../../limiter/decision.js';
-import { EarlyRequest, LATER } from '../../policy/early-request.js';
+import { EarlyRequest, known, LATER, type View } from '../../policy/early-request.js';
 import type { RateLimitRequest } from '../../policy/request.js';
 import type { HeaderTarget } from '../transport.js';
 
@@ -32,9 +32,9 @@ export class HeaderFunctions {
   ) {}
 
   /** Returns false if a function has to be asked again after the app's guards. */
-  write(decision: Decision, view: RateLimitRequest, response: HeaderTarget): boolean {
+  write(decision: Decision, view: View, response: HeaderTarget): boolean {
     // A request that is refused gets no further.
-    const request = decision.allowed ? view : EarlyRequest.known(view);
+    const request = decision.allowed ? view : (known(view) as View);
     const names: string[] = [];
     this.written.set(response, names);
     let isComplete = true;
@@ -42,7 +42,7 @@ export class HeaderFunctions {
       const fail = (error: unknown): void =>
         this.onFault(`Function ${index + 1} of the headers option`, error);
       try {
-        const headers = EarlyRequest.ask((known) => headersFor(decision, known), request);
+        const headers = EarlyRequest.ask((asked) => headersFor(decision, asked), request);
         if (headers === LATER) isComplete = false;
         else names.push(...setAll(entriesOf(headers), response, fail));
       } catch (error) {

@@ -1,6 +1,6 @@
 import { readChoice, unquoteFlag } from '../../core/loose-input.js';
 import { decisionOf, leadOf } from '../../limiter/decision.js';
-import type { RateLimitRequest } from '../../policy/request.js';
+import type { View } from '../../policy/early-request.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import type { HeaderTarget } from '../transport.js';
 import { type HeaderFunction, HeaderFunctions } from './header-function.js';
@@ -37,7 +37,7 @@ export interface Reported {
   /** Whether a request may cost something other than 1. */
   readonly hasCost: boolean;
   /** For the app's functions. */
-  readonly view: RateLimitRequest | undefined;
+  readonly view: View | undefined;
 }
 
 /** The headers that tell a client how its limits stand. */
@@ -83,9 +83,7 @@ export class LimitHeaders {
     if (earlier) claims = together(earlier.filter(isShown), claims);
     if (claims.length === 0) return true;
     for (const writer of this.writers) writer.write(claims, reported.hasCost, response);
-    return (
-      this.functions?.write(decisionOf(claims), reported.view as RateLimitRequest, response) ?? true
-    );
+    return this.functions?.write(decisionOf(claims), reported.view as View, response) ?? true;
   }
 
   private remove(response: HeaderTarget): void {
