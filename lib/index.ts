@@ -93,5 +93,5 @@ export {
   type RateLimitOptionsFactory,
 } from './nest/options.js';
 export { RateLimitFilter } from './nest/rate-limit.filter.js';
-export { RateLimitGuard } from './nest/rate-limit.guard.js';
+export { RateLimitGuard } from './nest/guards.js';
 export { RateLimitModule } from './nest/rate-limit.module.js';

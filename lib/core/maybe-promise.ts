@@ -4,18 +4,11 @@ export type MaybePromise<T> = T | Promise<T>;
 /** What a step returns that has no result: a promise if it has to be waited for. */
 export type Pending = Promise<unknown> | void;
 
-export function andThen(step: Pending, next: () => Pending): MaybePromise<void>;
-export function andThen<U>(step: Pending, next: () => MaybePromise<U>): MaybePromise<U>;
-export function andThen<T>(value: MaybePromise<T>, next: (value: T) => Pending): Pending;
 export function andThen<T, U>(
   value: MaybePromise<T>,
-  next: (value: T) => MaybePromise<U>,
-): MaybePromise<U>;
-export function andThen<T, U>(
-  value: MaybePromise<T>,
-  next: (value: T) => MaybePromise<U>,
-): MaybePromise<U> {
-  return value instanceof Promise ? value.then(next) : next(value);
+  next: (value: T) => U,
+): MaybePromise<Awaited<U>> {
+  return (value instanceof Promise ? value.then(next) : next(value)) as MaybePromise<Awaited<U>>;
 }
 
 /** Waits for two things that are under way, if either has to be waited for. */

@@ -1,38 +1,17 @@
 import type { Pending } from '../core/maybe-promise.js';
 import { type AddressKeyer, claimsOfKey } from '../policy/bare-key.js';
 import { keyText } from '../policy/caller-key.js';
-import type { Resolvable } from '../policy/compiled-policy.js';
 import { known, type View } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
-import {
-  resolve,
-  type Resolution,
-  type ResolutionOptions,
-  type Step,
-} from '../policy/resolution.js';
+import { type Resolution, resolve, type Step } from '../policy/resolution.js';
 import { needsOutcome, type Rule, type RuleClaim, takesCost } from '../policy/rule.js';
 import { isRefused } from '../stores/claim.js';
-import { Charge, type ChargeTerms } from './charge/charge.js';
+import { Charge } from './charge/charge.js';
 import { decisionOf, isEnforced } from './decision.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import type { CallOrigin } from './telemetry/events.js';
+import type { CallSoFar, Terms } from './terms.js';
 import type { Wait } from './waiting/line.js';
-
-/** All that start-up works out for a handler, or for one method of a limiter. */
-export interface Terms extends ChargeTerms, ResolutionOptions {
-  /** Its limits and policy functions. */
-  readonly items: readonly Resolvable[];
-  /** What a request is put through: the module's `skip` and the items, or nothing if it is not enabled. */
-  readonly steps: readonly Step[];
-  /** The labels of the policies. */
-  readonly policies: readonly string[];
-  /** How the log points to it. */
-  readonly place: string;
-  /** Sets the cost of each claim. It throws if that is bad, or the call's limits cannot stand together. */
-  prepare(call: Admission, claims: readonly RuleClaim[]): void;
-  /** Which limits a waiting call waits for. By default, all. */
-  mayWait?(rule: Rule): boolean;
-}
 
 const NO_CLAIMS: readonly RuleClaim[] = [];
 
@@ -41,8 +20,7 @@ const NO_CLAIMS: readonly RuleClaim[] = [];
  * service runs that once. The guard runs it before the app's guards, and again after them for what
  * was postponed. It is synchronous until a user's function or a server has to be waited for.
  */
-export class Admission implements CallOrigin {
-  /** Every limit that applies so far, with its answer. */
+export class Admission implements CallOrigin, CallSoFar {
   claims = NO_CLAIMS;
   isRefused = false;
   /** Made only if the call may have to be corrected, or somebody wants its final cost. */
@@ -51,7 +29,6 @@ export class Admission implements CallOrigin {
   postponed: readonly Step[] | undefined = undefined;
   /** Whether a late `skip` has taken back limits. */
   hasLifted = false;
-  /** Absent if the caller is a bare key. */
   view: View | undefined = undefined;
 
   private bareKey: unknown = undefined;
@@ -112,12 +89,7 @@ export class Admission implements CallOrigin {
     }
     if (lifted) this.lift(lifted);
     if (!this.terms.cost || !claims.some(takesCost)) return this.decide(claims, wait);
-    let estimate: unknown;
-    try {
-      estimate = this.terms.cost.estimate(this.view as RateLimitRequest);
-    } catch (error) {
-      estimate = Promise.reject(error as Error);
-    }
+    const estimate = this.terms.cost.estimate(this.view as RateLimitRequest);
     if (estimate instanceof Promise) return this.decideOn(estimate, claims, wait);
     this.cost = estimate;
     return this.decide(claims, wait);

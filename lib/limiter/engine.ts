@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { Unawaited } from '../core/background.js';
 import { attempt, type Pending } from '../core/maybe-promise.js';
 import type { RuleClaim } from '../policy/rule.js';
 import { Deadline } from '../stores/shared/deadline.js';
@@ -8,7 +9,6 @@ import { Alerts } from './charge/alerts.js';
 import { Unsettled } from './charge/unsettled.js';
 import { logFault } from './telemetry/log.js';
 import type { Reporter } from './telemetry/reporter.js';
-import { Unawaited } from './unawaited.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 
 const FREEING: Operation[] = ['credit', 'reset', 'unblock'];

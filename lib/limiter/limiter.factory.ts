@@ -1,6 +1,7 @@
 import type { Policy } from '../policy/limit.js';
 import { LimiterService, type PolicyNames } from './limiter.service.js';
-import { type LimiterContext, PolicyTerms } from './service-terms.js';
+import { PolicyTerms } from './service-terms.js';
+import type { LimiterContext } from './terms.js';
 
 const METHODS = 'consume tryConsume reserve peek usage recordUsage refund reset block'.split(' ');
 

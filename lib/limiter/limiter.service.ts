@@ -23,8 +23,9 @@ import { OpenReservation, type Reservation } from './charge/reservation.js';
 import { type Decision, decisionOf, type LimitUsage } from './decision.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { select } from './selection.js';
-import { type Decided, type LimiterContext, PolicyTerms } from './service-terms.js';
+import { type Decided, PolicyTerms } from './service-terms.js';
 import type { ChargeEvent, RateLimitEvent } from './telemetry/events.js';
+import type { LimiterContext } from './terms.js';
 
 /** The name of a policy, or the names of several, which are decided all or nothing. */
 export type PolicyNames = string | readonly string[];

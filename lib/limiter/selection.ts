@@ -41,7 +41,7 @@ export async function select(
   if (request) {
     const { claims: all, faults } = await resolve(items, request, { ignoresSkip: intervenes });
     for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
-    terms.prepare({ view: request }, all);
+    terms.prepare({ claims: [], view: request }, all);
     const chosen = among(all.map(ruleOf), only, place).filter((rule) => !isSpared(rule));
     const own = all.filter(({ rule }) => rule.key !== 'global');
     const claims = all.filter(({ rule }) => chosen.includes(rule));

@@ -1,74 +1,36 @@
 import type { MaybePromise, Pending } from '../core/maybe-promise.js';
-import { type AddressKeyer, claimsOfKey, keyOn } from '../policy/bare-key.js';
+import { claimsOfKey, keyOn } from '../policy/bare-key.js';
 import { checkNames, CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
 import { applyCost, checkCostForm } from '../policy/cost.js';
-import type { PolicyRegistry } from '../policy/policy-registry.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
-import { type Exemption, type Resolution, resolve, type Step } from '../policy/resolution.js';
+import { type Resolution, resolve } from '../policy/resolution.js';
 import { budgetsOf, type RuleClaim, ruleOf, takesCost } from '../policy/rule.js';
-import { Admission, type Terms } from './admission.js';
+import { Admission } from './admission.js';
 import { isOptions, isRequest, readOptions, readWait } from './call-options.js';
-import type { Engine } from './engine.js';
-
-/** How the app's callers are understood. It is the same for the guard, so both reach one budget. */
-export interface CallerReader extends AddressKeyer {
-  /** The request that a platform's request, a socket or `{ user }` stands for. */
-  requestOf(caller: object): MaybePromise<RateLimitRequest>;
-  /** Whether a request came over a connection, even one whose address is no longer known. */
-  isConnected(request: RateLimitRequest): boolean;
-}
-
-/** What all the calls of one app share. */
-export interface LimiterContext {
-  readonly engine: Engine;
-  readonly reader: CallerReader;
-  readonly policies: PolicyRegistry;
-  readonly enabled: boolean;
-  /** The module's `skip`. */
-  readonly exemption: Exemption | undefined;
-}
+import type { Charge } from './charge/charge.js';
+import { type CallSoFar, type LimiterContext, Terms } from './terms.js';
 
 /** A call that has been decided. */
-export type Decided = Pick<Admission, 'claims' | 'view'> & Partial<Pick<Admission, 'charge'>>;
-
-/** See {@link Terms.steps}. */
-export function stepsOf(
-  items: readonly Step[],
-  { enabled, exemption }: LimiterContext,
-): Terms['steps'] {
-  return !enabled ? [] : exemption ? [exemption, ...items] : items;
-}
+export type Decided = CallSoFar & { readonly charge?: Charge };
 
 /** The terms of one kind of call in code, on some policies that are decided together. */
-export class ServiceTerms implements Terms {
-  readonly engine: Engine;
-  readonly items: Terms['items'];
-  readonly steps: Terms['steps'];
-  readonly policies: readonly string[];
-  readonly place: string;
+export class ServiceTerms extends Terms {
   readonly settles: boolean;
   /** Whether a call has no function to ask, nothing to hold, and no alert or dry run to see to. */
   private readonly isPlain: boolean;
-  private readonly hasFunction: boolean;
   private readonly operation: 'charge' | 'peek';
   /** The claims of the last bare key, once they are answered. New ones take a tenth of a call. */
   private spare: RuleClaim[] | undefined = undefined;
 
   constructor(
-    readonly mode: 'consume' | 'reserve' | 'peek',
+    mode: 'consume' | 'reserve' | 'peek',
+    place: string,
     compiled: readonly CompiledPolicy[],
     readonly context: LimiterContext,
   ) {
-    const [first] = compiled;
-    const isLone = compiled.length === 1;
-    this.engine = context.engine;
-    this.items = isLone ? first.items : compiled.flatMap(({ items }) => items);
-    this.steps = stepsOf(this.items, context);
-    this.policies = compiled.map(({ scope }) => scope.label);
-    this.place = isLone ? first.scope.place : `The policies ${JSON.stringify(this.policies)}`;
+    super(mode, place, compiled, context);
     this.settles = mode === 'reserve';
     this.operation = mode === 'peek' ? mode : 'charge';
-    this.hasFunction = compiled.some(({ choose }) => choose);
     this.isPlain = !this.settles && this.steps === this.items && this.items.every(isPlainRule);
   }
 
@@ -84,7 +46,7 @@ export class ServiceTerms implements Terms {
   }
 
   /** A call in code brings its cost. That is checked even if no limit takes it. */
-  prepare({ view, cost }: Pick<Admission, 'view' | 'cost'>, claims: readonly RuleClaim[]): void {
+  prepare({ view, cost }: CallSoFar, claims: readonly RuleClaim[]): void {
     if (this.hasFunction) checkNames(claims.map(ruleOf), this.place);
     for (let index = 0; view && index < claims.length; index++) {
       if (claims[index].key === UNKNOWN_ADDRESS)
@@ -106,7 +68,7 @@ export class ServiceTerms implements Terms {
       return whenDone(view ? call.run(view, wait) : call.runForKey(key, reader, wait), call);
     }
     // An admission's other steps would do nothing, and take a third of the time.
-    const found = view && (resolve(this.items, view, this as Terms) as Resolution);
+    const found = view && (resolve(this.items, view, this) as Resolution);
     if (found?.faults) throw found.faults[0].error;
     const claims = found ? found.claims : this.claimsOf(key);
     const call = { claims, view, cost: fields?.cost };
@@ -141,11 +103,17 @@ export class PolicyTerms {
   readonly peek: ServiceTerms;
 
   constructor(policies: readonly CompiledPolicy[], context: LimiterContext) {
-    this.consume = new ServiceTerms('consume', policies, context);
-    this.reserve = new ServiceTerms('reserve', policies, context);
-    this.peek = new ServiceTerms('peek', policies, context);
-    const rules = policies.length > 1 ? policies.flatMap((policy) => policy.rules) : [];
-    checkNames(rules, this.peek.place);
+    let { place } = policies[0].scope;
+    if (policies.length > 1) {
+      place = `The policies ${JSON.stringify(policies.map(({ scope }) => scope.label))}`;
+      checkNames(
+        policies.flatMap(({ rules }) => rules),
+        place,
+      );
+    }
+    this.consume = new ServiceTerms('consume', place, policies, context);
+    this.reserve = new ServiceTerms('reserve', place, policies, context);
+    this.peek = new ServiceTerms('peek', place, policies, context);
   }
 }
 

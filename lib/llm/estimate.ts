@@ -1,6 +1,6 @@
 import { show } from '../core/bounds.js';
 import { isRecord } from '../core/loose-input.js';
-import { BadInputException } from '../policy/bad-input.exception.js';
+import { BadInputException } from '../policy/request.js';
 import { promptSize } from './prompt-size.js';
 import { READERS } from './readers/index.js';
 import { type Declared, MAX_TOKENS, type Shape } from './readers/reader.js';

@@ -8,7 +8,6 @@ import {
   readFunction,
   readWhole,
 } from '../core/loose-input.js';
-import { logFault, logger, LogThrottle } from '../limiter/telemetry/log.js';
 import {
   CHECK,
   METER,
@@ -18,10 +17,10 @@ import {
 } from '../limiter/charge/reservation.js';
 import { isAsyncIterable, IterablePump } from '../limiter/streams/iterable-pump.js';
 import { ObservablePump } from '../limiter/streams/observable-pump.js';
+import { logFault, logger, LogThrottle } from '../limiter/telemetry/log.js';
 import type { RateLimitRequest, RequestBody } from '../policy/request.js';
 import { estimateUsage } from './estimate.js';
-import { Meter } from './meter.js';
-import { takeOver } from './metered-reservation.js';
+import { Meter, type MeterTerms } from './meter.js';
 import { type LlmAmounts, type LlmPrice, Pricing, zeroed } from './pricing.js';
 import { isErrorStatus } from './provider-error.js';
 import { isCount, MAX_TOKENS } from './readers/reader.js';
@@ -71,13 +70,7 @@ const GENERAL_ADVICE =
   "Return the provider's own reply or stream, or give it to track() before you map it";
 
 /** What was reserved for a request, and why. */
-interface Quote {
-  providerRequest: unknown;
-  estimate: LlmUsage;
-  reserveAhead: number | undefined;
-  pricing: Pricing;
-  cost?: LlmAmounts;
-}
+type Quote = MeterTerms & { providerRequest: unknown; cost?: LlmAmounts };
 
 /**
  * The cost of calls to a language model, in the units `tokens`, `input` and `output`, and those
@@ -153,7 +146,7 @@ export class LlmCost<Body = RequestBody> implements Metering {
       const request = reservation instanceof OpenReservation ? reservation.request : undefined;
       const known = request && this.#quotes.get(request);
       const isKnown = known !== undefined && known.providerRequest === providerRequest;
-      return this.#meter(isKnown ? known : this.#quote(providerRequest, request), reservation);
+      return new Meter(isKnown ? known : this.#quote(providerRequest, request), reservation);
     };
     const stream = streamIn(result);
     return stream ? metered(stream, start()) : meteredPromise(result, start);
@@ -187,7 +180,7 @@ export class LlmCost<Body = RequestBody> implements Metering {
     const quote = this.#quotes.get(request);
     // A `@Res()` handler may still track or settle. With no quote, no limit took a cost.
     if (result === undefined || !quote) return result;
-    const meter = this.#meter(quote, reservation);
+    const meter = new Meter(quote, reservation);
     const stream = streamIn(result);
     // What is the stream itself stays of its kind.
     if (isAsyncIterable(result)) return new IterablePump(result, meter).stream;
@@ -204,25 +197,13 @@ export class LlmCost<Body = RequestBody> implements Metering {
       providerRequest,
       estimate,
       pricing: new Pricing(price, estimate.model, request),
+      refundErrors: this.#refundErrors,
+      countOutput: countTokens ? this.#countTokens : one,
+      warnOfNoUsage: this.#warnOfNoUsage,
       reserveAhead: readReserveAhead(
         typeof reserveAhead === 'function' ? reserveAhead(providerRequest) : reserveAhead,
       ),
     };
-  }
-
-  #meter({ estimate, pricing, reserveAhead }: Quote, reservation: Reservation): Meter {
-    const terms = {
-      estimate,
-      pricing,
-      reserveAhead,
-      refundErrors: this.#refundErrors,
-      countOutput: this.#options.countTokens ? this.#countTokens : one,
-      warnOfNoUsage: this.#warnOfNoUsage,
-    };
-    return new Meter(
-      terms,
-      takeOver(reservation, () => pricing.costOf([estimate])),
-    );
   }
 
   readonly #countTokens = (text: string): number => {

@@ -1,7 +1,8 @@
-import { logFault } from '../limiter/telemetry/log.js';
+import { OpenReservation, type Reservation } from '../limiter/charge/reservation.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import type { Ending, Gauge } from '../limiter/streams/gauge.js';
-import type { MeteredReservation } from './metered-reservation.js';
+import { logFault } from '../limiter/telemetry/log.js';
+import { type MeteredReservation, StandIn } from './metered-reservation.js';
 import { type Pricing, zeroed } from './pricing.js';
 import { isErrorStatus } from './provider-error.js';
 import { StreamUsage } from './stream-usage.js';
@@ -24,6 +25,7 @@ export interface MeterTerms {
 
 /** Keeps a reservation in step with a reply or a stream, and settles it once. */
 export class Meter implements Gauge {
+  private readonly reservation: MeteredReservation;
   private readonly used: StreamUsage;
   private heldInput: number;
   private heldOutput: number;
@@ -34,8 +36,12 @@ export class Meter implements Gauge {
 
   constructor(
     private readonly terms: MeterTerms,
-    private readonly reservation: MeteredReservation,
+    reservation: Reservation,
   ) {
+    this.reservation =
+      reservation instanceof OpenReservation
+        ? reservation.track()
+        : new StandIn(reservation, terms.pricing, terms.estimate);
     this.used = new StreamUsage(terms.countOutput);
     this.heldInput = terms.estimate.input;
     this.heldOutput = terms.estimate.output;

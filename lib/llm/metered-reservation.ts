@@ -1,6 +1,7 @@
-import { OpenReservation, type Reservation } from '../limiter/charge/reservation.js';
+import type { OpenReservation, Reservation } from '../limiter/charge/reservation.js';
 import type { Decision } from '../limiter/decision.js';
-import type { LlmAmounts } from './pricing.js';
+import type { LlmAmounts, Pricing } from './pricing.js';
+import type { LlmUsage } from './usage.js';
 
 /** What a meter uses of a reservation. */
 export type MeteredReservation = Pick<
@@ -8,31 +9,22 @@ export type MeteredReservation = Pick<
   'signal' | 'isClosed' | 'abort' | 'resize' | 'close'
 >;
 
-/** @param estimate Works out what the reservation holds. */
-export function takeOver(
-  reservation: Reservation,
-  estimate: () => Promise<LlmAmounts>,
-): MeteredReservation {
-  return reservation instanceof OpenReservation
-    ? reservation.track()
-    : new StandIn(reservation, estimate);
-}
-
 /** Meters a test's own `Reservation` through its public methods, which cannot give back early. */
-class StandIn implements MeteredReservation {
+export class StandIn implements MeteredReservation {
   readonly signal: AbortSignal;
   readonly isClosed = false;
   private held: LlmAmounts | undefined;
 
   constructor(
     private readonly reservation: Reservation,
-    private readonly estimate: () => Promise<LlmAmounts>,
+    private readonly pricing: Pricing,
+    private readonly estimate: LlmUsage,
   ) {
     this.signal = reservation.signal ?? new AbortController().signal;
   }
 
   async resize(total: LlmAmounts): Promise<Decision> {
-    const held = (this.held ??= await this.estimate());
+    const held = (this.held ??= await this.pricing.costOf([this.estimate]));
     const more = Object.entries(total).map(([unit, amount]): [string, number] => [
       unit,
       Math.max(0, amount - (held[unit] ?? 0)),

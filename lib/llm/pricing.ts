@@ -1,9 +1,8 @@
 import { show } from '../core/bounds.js';
 import { unquote } from '../core/loose-input.js';
-import { BadInputException } from '../policy/bad-input.exception.js';
 import { isByUnit } from '../policy/cost.js';
 import type { Amount } from '../policy/limit.js';
-import type { RateLimitRequest } from '../policy/request.js';
+import { BadInputException, type RateLimitRequest } from '../policy/request.js';
 import { addUsage, type LlmUsage } from './usage.js';
 
 /** An amount for each unit, as in `{ microdollars: 1250 }`. Null or undefined means no price. */

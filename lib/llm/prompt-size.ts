@@ -1,4 +1,4 @@
-import { BadInputException } from '../policy/bad-input.exception.js';
+import { BadInputException } from '../policy/request.js';
 import type { Shape } from './readers/reader.js';
 
 /** For the role and the marks round a message, and once more for those that start the answer. */

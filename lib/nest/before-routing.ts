@@ -1,12 +1,11 @@
 import { andThen, attempt, type MaybePromise } from '../core/maybe-promise.js';
-import { Admission, type Terms } from '../limiter/admission.js';
-import { type LimiterContext, stepsOf } from '../limiter/service-terms.js';
+import { Admission } from '../limiter/admission.js';
+import { type LimiterContext, Terms } from '../limiter/terms.js';
 import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
-import { known, LATER } from '../policy/early-request.js';
-import { type Rule, ruleOf } from '../policy/rule.js';
+import { known, LATER, type View } from '../policy/early-request.js';
+import { type Rule, type RuleClaim, ruleOf } from '../policy/rule.js';
 import type { AddressReader } from '../transports/address/address-reader.js';
 import type { LimitHeaders } from '../transports/headers/limit-headers.js';
-import { writeRetryHeaders } from '../transports/headers/retry-headers.js';
 import { headerTargetOf } from '../transports/http.js';
 import type { Step } from '../transports/platforms.js';
 import { KnownRequest, LazyEarlyRequest, type RequestSource } from '../transports/request-views.js';
@@ -15,29 +14,27 @@ import type { Origin } from '../transports/transport.js';
 const PLACE = 'The beforeRouting option';
 
 /** The `beforeRouting` option: one decision for each HTTP request, before the app sees it. */
-export class BeforeRouting {
-  readonly terms: Terms;
+export class BeforeRouting extends Terms {
+  readonly settles = false;
 
   /** Throws if the policy has a limit that cannot be decided there. */
   constructor(
-    { items, rules, choose, scope }: CompiledPolicy,
+    policy: CompiledPolicy,
     context: LimiterContext,
     private readonly addresses: AddressReader,
     private readonly headers: LimitHeaders,
   ) {
-    checkRules(rules);
-    this.terms = {
-      engine: context.engine,
-      items,
-      steps: stepsOf(items, context),
-      policies: [scope.label],
-      place: PLACE,
-      mode: 'consume',
-      settles: false,
-      prepare: (_call, claims) => choose && checkRules(claims.map(ruleOf)),
-      // `!user` would exempt everyone.
-      viewForSkip: (view) => new WaryRequest(sourceOf(known(view)?.raw), addresses),
-    };
+    super('consume', PLACE, [policy], context);
+    checkRules(policy.rules);
+  }
+
+  prepare(_call: unknown, claims: readonly RuleClaim[]): void {
+    if (this.hasFunction) checkRules(claims.map(ruleOf));
+  }
+
+  /** `!user` would exempt everyone. */
+  viewForSkip(view: View): View {
+    return new WaryRequest(sourceOf(known(view)?.raw), this.addresses);
   }
 
   /** Calls `next` once, with an error if the request is to go no further. */
@@ -57,19 +54,19 @@ export class BeforeRouting {
     const { headers } = this;
     const source = sourceOf(request);
     const view = new KnownRequest(source, request, this.addresses, undefined);
-    const admission = new Admission(this.terms);
+    const admission = new Admission(this);
     return andThen(admission.run(view), () => {
       const { claims } = admission;
       const refusal = admission.isRefused ? admission.refusal : undefined;
       const response = headerTargetOf(reply);
       if (!response || claims.length === 0) return refusal;
-      headers.write(
-        { claims, hasCost: false, view: refusal ? view : new WaryRequest(source, this.addresses) },
-        response,
-        false,
-      );
-      if (refusal) writeRetryHeaders(refusal.decision.retryAfterMs, response);
-      else headers.keep(claims, response);
+      const shown = {
+        claims,
+        hasCost: false,
+        view: refusal ? view : new WaryRequest(source, this.addresses),
+      };
+      headers.write(shown, response, false, refusal?.decision.retryAfterMs);
+      if (!refusal) headers.keep(claims, response);
       return refusal;
     });
   }

@@ -1,5 +1,5 @@
 import type { OnApplicationBootstrap } from '@nestjs/common';
-import type { HttpAdapterHost } from '@nestjs/core';
+import type { DiscoveryService, HttpAdapterHost } from '@nestjs/core';
 import { show } from '../core/bounds.js';
 import { rememberReply } from '../transports/graphql.js';
 import {
@@ -8,6 +8,7 @@ import {
   gateExpress,
   gateFastify,
 } from '../transports/platforms.js';
+import { graphqlOptionsIn } from './internals/framework.js';
 import type { Runtime } from './runtime.js';
 
 /** Adds to Express or Fastify what the app's options need there. Most apps need nothing. */
@@ -17,7 +18,7 @@ export class PlatformBinding implements OnApplicationBootstrap {
   constructor(
     private readonly runtime: Runtime,
     private readonly host: HttpAdapterHost,
-    private readonly servesGraphql: () => boolean,
+    private readonly discovery: DiscoveryService,
   ) {}
 
   /** By now the app and its modules have added their middleware, and no request has come. */
@@ -31,8 +32,9 @@ export class PlatformBinding implements OnApplicationBootstrap {
     if (platform === 'fastify') {
       const app = adapter.getInstance<FastifyApp>();
       if (beforeRouting) gateFastify(app, beforeRouting.gate);
+      const servesGraphql = graphqlOptionsIn(this.discovery.getProviders()).length > 0;
       // Mercurius, which is what decorates the app, gives resolvers the reply.
-      if (headers.isOn && this.servesGraphql() && !app.hasDecorator('graphql'))
+      if (headers.isOn && servesGraphql && !app.hasDecorator('graphql'))
         app.addHook('onRequest', rememberReply);
     } else if (beforeRouting) {
       if (platform !== 'express') {

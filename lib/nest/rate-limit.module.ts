@@ -1,4 +1,10 @@
-import { type DynamicModule, Module, type Provider } from '@nestjs/common';
+import {
+  type DynamicModule,
+  type FactoryProvider,
+  Module,
+  type Provider,
+  type Type,
+} from '@nestjs/common';
 import {
   ApplicationConfig,
   DiscoveryModule,
@@ -9,8 +15,8 @@ import { readFields } from '../core/loose-input.js';
 import { LimiterFactory } from '../limiter/limiter.factory.js';
 import { LimiterService } from '../limiter/limiter.service.js';
 import { Explorer } from './discovery/explorer.js';
-import { EarlyGuard } from './guards.js';
-import { bindBeforeTheApp, globalGuardsOf, graphqlOptionsIn } from './internals/framework.js';
+import { EarlyGuard, RateLimitGuard } from './guards.js';
+import { bindBeforeTheApp, globalGuardsOf } from './internals/framework.js';
 import {
   RATE_LIMIT_OPTIONS,
   type RateLimitAsyncOptions,
@@ -19,50 +25,32 @@ import {
 } from './options.js';
 import { PlatformBinding } from './platform-binding.js';
 import { RateLimitFilter } from './rate-limit.filter.js';
-import { RateLimitGuard } from './rate-limit.guard.js';
 import { Runtime } from './runtime.js';
 import { readSettings } from './settings.js';
 
 const PROVIDERS: Provider[] = [
-  {
-    provide: Runtime,
-    inject: [RATE_LIMIT_OPTIONS, HttpAdapterHost],
-    useFactory: (options: unknown, host: HttpAdapterHost) =>
-      new Runtime(readSettings(options), host),
-  },
-  {
-    provide: Explorer,
-    inject: [DiscoveryService, Runtime],
-    useFactory: (discovery: DiscoveryService, runtime: Runtime) =>
-      new Explorer(discovery, runtime).prepared(),
-  },
-  {
-    provide: EarlyGuard,
-    inject: [Explorer, Runtime, ApplicationConfig, HttpAdapterHost],
-    useFactory: bindGlobally,
-  },
-  {
-    provide: PlatformBinding,
-    inject: [Runtime, HttpAdapterHost, DiscoveryService],
-    useFactory: (runtime: Runtime, host: HttpAdapterHost, discovery: DiscoveryService) =>
-      new PlatformBinding(
-        runtime,
-        host,
-        () => graphqlOptionsIn(discovery.getProviders()).length > 0,
-      ),
-  },
-  {
-    provide: LimiterService,
-    inject: [Runtime],
-    useFactory: (runtime: Runtime) => new LimiterService(runtime),
-  },
-  {
-    provide: LimiterFactory,
-    inject: [Runtime],
-    useFactory: (runtime: Runtime) => new LimiterFactory(runtime),
-  },
+  provide(
+    Runtime,
+    [RATE_LIMIT_OPTIONS, HttpAdapterHost],
+    (options, host) => new Runtime(readSettings(options), host),
+  ),
+  provide(Explorer, [DiscoveryService, Runtime], (discovery, runtime) =>
+    new Explorer(discovery, runtime).prepared(),
+  ),
+  provide(EarlyGuard, [Explorer, Runtime, ApplicationConfig, HttpAdapterHost], bindGlobally),
+  provide(PlatformBinding, [Runtime, HttpAdapterHost, DiscoveryService]),
+  provide(LimiterService, [Runtime]),
+  provide(LimiterFactory, [Runtime]),
   RateLimitGuard,
 ];
+
+function provide(
+  type: Type,
+  inject: FactoryProvider['inject'],
+  useFactory: FactoryProvider['useFactory'] = (...parts) => new type(...parts),
+): Provider {
+  return { provide: type, inject, useFactory };
+}
 
 let registrations = 0;
 

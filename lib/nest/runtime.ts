@@ -6,10 +6,10 @@ import type {
 } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import { Engine } from '../limiter/engine.js';
-import type { LimiterContext } from '../limiter/service-terms.js';
 import { logger, LogThrottle } from '../limiter/telemetry/log.js';
 import { Metrics } from '../limiter/telemetry/metrics.js';
 import { Reporter } from '../limiter/telemetry/reporter.js';
+import type { LimiterContext } from '../limiter/terms.js';
 import type { PolicyRegistry } from '../policy/policy-registry.js';
 import { Exemption } from '../policy/resolution.js';
 import { MemoryStore } from '../stores/memory-store.js';

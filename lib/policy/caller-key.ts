@@ -1,5 +1,5 @@
 import { bsonTypeOf } from '../core/loose-input.js';
-import { BadInputException } from './bad-input.exception.js';
+import { BadInputException } from './request.js';
 import type { Rule } from './rule.js';
 
 const USER_FIELDS = ['id', 'sub', 'userId', '_id', 'uid'];

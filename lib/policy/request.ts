@@ -1,4 +1,4 @@
-import type { ExecutionContext } from '@nestjs/common';
+import { BadRequestException, type ExecutionContext } from '@nestjs/common';
 
 /** What a policy's functions know of a request. It is the same on every transport. */
 // oxlint-disable-next-line typescript/no-explicit-any -- so that `({ body }) => body.prompt` compiles
@@ -44,3 +44,15 @@ export type RequestUser = RateLimitRequest['user'];
 
 /** The address of a caller that has none. All such callers share a budget. */
 export const UNKNOWN_ADDRESS = 'unknown';
+
+/** The 400 for a request that no cost or key can be worked out for. */
+export class BadInputException extends BadRequestException {
+  constructor(message: string, cause?: unknown) {
+    super(message, { cause, description: 'Bad Request' });
+  }
+
+  /** What a GraphQL server sends with the error, also after a filter of the app has rethrown it. */
+  get extensions(): { code: string } {
+    return { code: 'BAD_REQUEST' };
+  }
+}

@@ -45,9 +45,7 @@ export interface Resolution {
 }
 
 /** What a rule's functions have answered so far. */
-interface Answers extends Allowance {
-  key: string | undefined;
-}
+type Answers = Partial<Allowance> & { key?: string };
 
 type Question = (typeof QUESTIONS)[number];
 
@@ -73,7 +71,7 @@ export function resolve(
       if (step instanceof CompiledPolicy) asking = addPolicy(found, step);
       else if (step instanceof Exemption) asking = addExemption(found, step);
       else if (found.isEarly && options.isLate?.(step)) (found.late ??= []).push(step);
-      else if (step.asks) asking = addRule(found, step);
+      else if (step.asks) asking = addRule(found, step, {}, QUESTIONS);
       else addClaim(found, step, step as Allowance);
     } catch (error) {
       noteFault(found, step, error);
@@ -95,24 +93,23 @@ function postpone(found: Resolution, step: Step): void {
   if (found.isEarly) (found.late ??= []).push(step);
 }
 
-function ask(found: Resolution, question: FromRequest<unknown>, field?: Question): unknown {
-  const { request, options } = found;
-  return EarlyRequest.ask(
-    question,
-    (field === 'skip' && options.viewForSkip?.(request)) || request,
-  );
+function askSkip({ request, options }: Resolution, skip: FromRequest<unknown>): unknown {
+  return EarlyRequest.ask(skip, options.viewForSkip?.(request) ?? request);
 }
 
 function addPolicy(found: Resolution, policy: CompiledPolicy): Pending {
-  return andThen(ask(found, policy.choose as FromRequest<unknown>), (chosen: unknown) => {
-    if (chosen === LATER) return postpone(found, policy);
-    const resolving = resolve(policy.rulesFor(chosen), found.request, found.options, found);
-    return resolving instanceof Promise ? resolving : undefined;
-  });
+  return andThen(
+    EarlyRequest.ask(policy.choose as FromRequest<unknown>, found.request),
+    (chosen: unknown) => {
+      if (chosen === LATER) return postpone(found, policy);
+      const resolving = resolve(policy.rulesFor(chosen), found.request, found.options, found);
+      return resolving instanceof Promise ? resolving : undefined;
+    },
+  );
 }
 
 function addExemption(found: Resolution, exemption: Exemption): Pending {
-  return andThen(ask(found, exemption.skip, 'skip'), (isSkipped: unknown) => {
+  return andThen(askSkip(found, exemption.skip), (isSkipped: unknown) => {
     const { rule } = exemption;
     if (isSkipped === LATER) postpone(found, exemption);
     else if (isSkipped) found.lifted = rule ? [...((found.lifted ?? []) as Rule[]), rule] : 'all';
@@ -123,20 +120,15 @@ function addExemption(found: Resolution, exemption: Exemption): Pending {
 function addRule(
   found: Resolution,
   rule: Rule,
-  // Each field that is a function is replaced by its answer before it is read.
-  answers = {
-    amount: rule.amount,
-    burst: rule.burst,
-    period: rule.period,
-    key: undefined,
-  } as Answers,
-  fields: readonly Question[] = QUESTIONS,
+  answers: Answers,
+  fields: readonly Question[],
 ): Pending {
   for (let index = 0; index < fields.length; index++) {
     const field = fields[index];
     const question = rule[field];
     if (typeof question !== 'function' || (field === 'skip' && found.options.ignoresSkip)) continue;
-    const answer = ask(found, question, field);
+    const answer =
+      field === 'skip' ? askSkip(found, question) : EarlyRequest.ask(question, found.request);
     if (answer instanceof Promise) {
       return answer.then((value) => {
         const applies = accept(found, rule, answers, field, value);
@@ -145,7 +137,8 @@ function addRule(
     }
     if (!accept(found, rule, answers, field, answer)) return;
   }
-  addClaim(found, rule, answers, answers.key);
+  const { amount = rule.amount, burst = rule.burst, period = rule.period, key } = answers;
+  addClaim(found, rule, { amount, burst, period } as Allowance, key);
 }
 
 /** Notes one answer, and returns whether the rule still applies now. */

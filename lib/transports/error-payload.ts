@@ -1,7 +1,7 @@
 import type { HttpException } from '@nestjs/common';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { BadInputException } from '../policy/bad-input.exception.js';
-import { StoreUnavailableException } from '../stores/store-unavailable.exception.js';
+import { BadInputException } from '../policy/request.js';
+import { StoreUnavailableException } from '../stores/store.js';
 
 export const OWN_EXCEPTIONS = [RateLimitException, BadInputException, StoreUnavailableException];
 

@@ -1,10 +1,9 @@
 import { EventEmitter } from 'node:events';
 import * as nest from '@nestjs/common';
-import { whenClosed } from './connection-events.js';
 import { payloadOf } from './error-payload.js';
 import { headerTargetOf } from './http.js';
 import { pathOf } from './request-path.js';
-import type { HeaderTarget, Origin, Transport } from './transport.js';
+import { type HeaderTarget, type Origin, type Transport, whenClosed } from './transport.js';
 
 /** What graphql-ws knows of a connection. Nest's Apollo driver puts it in the place of `req`. */
 interface Connection {

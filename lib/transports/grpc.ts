@@ -3,9 +3,8 @@ import { Stream } from 'node:stream';
 import type { HttpException } from '@nestjs/common';
 import { type Observable, of, throwError } from 'rxjs';
 import { LONGEST_TIMER_MS } from '../core/background.js';
-import { whenCancelled } from './connection-events.js';
 import { payloadOf } from './error-payload.js';
-import type { Origin, OnResponseEnd } from './transport.js';
+import { type OnResponseEnd, type Origin, whenCancelled } from './transport.js';
 
 /** What is used of grpc-js's `Metadata`. */
 export interface Metadata {

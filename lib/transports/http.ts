@@ -2,9 +2,14 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import { detached } from '../core/background.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { whenClosed } from './connection-events.js';
-import { writeRetryHeaders } from './headers/retry-headers.js';
-import type { HeaderTarget, OnResponseEnd, Origin, Transport } from './transport.js';
+import { writeRetryHeaders } from './headers/header-style.js';
+import {
+  type HeaderTarget,
+  type OnResponseEnd,
+  type Origin,
+  type Transport,
+  whenClosed,
+} from './transport.js';
 
 /** Fastify's reply wraps Node's response. Express's response is Node's. */
 function nodeResponseOf(reply: unknown): ServerResponse {

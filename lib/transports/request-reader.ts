@@ -1,6 +1,6 @@
 import { invalid } from '../core/bounds.js';
 import { adopt, andThen, type MaybePromise } from '../core/maybe-promise.js';
-import type { CallerReader } from '../limiter/service-terms.js';
+import type { CallerReader } from '../limiter/terms.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import type { AddressReader } from './address/address-reader.js';
 import { originOfConnection } from './graphql.js';

@@ -1,7 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { BadInputException } from '../policy/bad-input.exception.js';
 import { EarlyRequest, LATER } from '../policy/early-request.js';
-import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
+import { BadInputException, type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
 import { AddressKeys } from './address/address-key.js';
 import type { AddressReader } from './address/address-reader.js';
 import { pathOf } from './request-path.js';

@@ -1,7 +1,5 @@
 import { Socket } from 'node:net';
 import { throwError } from 'rxjs';
-import { addedAnchor } from './call-anchor.js';
-import { whenClosed } from './connection-events.js';
 import { isOwnException, replyOf } from './error-payload.js';
 import { isEvent, refuseEvent, whenClosing } from './events.js';
 import {
@@ -14,7 +12,7 @@ import {
 } from './grpc.js';
 import { isKafka, keepInGroup } from './kafka.js';
 import { takeDelivery } from './rabbitmq.js';
-import type { Origin, Transport } from './transport.js';
+import { addedAnchor, type Origin, type Transport, whenClosed } from './transport.js';
 
 /** What is used of Nest's `TcpContext`. */
 interface TcpContext {

@@ -1,6 +1,8 @@
+import type { EventEmitter } from 'node:events';
 import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { ArgumentsHost, HttpException } from '@nestjs/common';
+import { sharedListener } from '../core/shared-listener.js';
 import type { RateLimitRequest } from '../policy/request.js';
 
 export type TransportName = 'http' | 'graphql' | 'ws' | 'rpc';
@@ -51,4 +53,27 @@ export interface Transport {
   watchClient?(args: unknown[], onLeave: () => void): (() => void) | undefined;
   /** Sends one of this package's exceptions in the transport's own way, as a filter would. */
   deliver(exception: HttpException, host: ArgumentsHost, byDefault: () => unknown): unknown;
+}
+
+/** One connection may carry any number of calls, so they share a listener for each event. */
+const whenEmitted = (event: string): ReturnType<typeof sharedListener<EventEmitter>> =>
+  sharedListener<EventEmitter>((connection, listener) => connection.once(event, listener));
+
+export const whenClosed = whenEmitted('close');
+export const whenDisconnected = whenEmitted('disconnect');
+export const whenCancelled = whenEmitted('cancelled');
+
+class CallAnchor {}
+
+/**
+ * An anchor for a call none of whose arguments is sure to be its own. The first use adds one to
+ * `args`, at an `index` where it moves nothing that Nest reads.
+ */
+export function addedAnchor(args: unknown[], index: number): object {
+  const found = args.find((each) => each instanceof CallAnchor);
+  if (found) return found;
+  const anchor = new CallAnchor();
+  args.length = Math.max(args.length, index);
+  args.splice(index, 0, anchor);
+  return anchor;
 }

@@ -1,9 +1,13 @@
 import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
-import { addedAnchor } from './call-anchor.js';
-import { whenClosed, whenDisconnected } from './connection-events.js';
 import { replyOf } from './error-payload.js';
-import type { Origin, Transport } from './transport.js';
+import {
+  addedAnchor,
+  type Origin,
+  type Transport,
+  whenClosed,
+  whenDisconnected,
+} from './transport.js';
 
 interface Client {
   /** socket.io. */

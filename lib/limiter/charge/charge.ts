@@ -1,6 +1,5 @@
-import { andThen, both, type MaybePromise, type Pending } from '../../core/maybe-promise.js';
-import { type Amounts, amountInUnit, readAmounts } from '../../policy/cost.js';
-import type { RateLimitRequest } from '../../policy/request.js';
+import { andThen, both, type Pending } from '../../core/maybe-promise.js';
+import { amountInUnit, readAmounts } from '../../policy/cost.js';
 import { needsOutcome, type Rule, type RuleClaim } from '../../policy/rule.js';
 import { isRefused } from '../../stores/claim.js';
 import { type Decision, decisionOf } from '../decision.js';
@@ -8,27 +7,13 @@ import type { Engine } from '../engine.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import type { CallOrigin } from '../telemetry/events.js';
 import { logFault } from '../telemetry/log.js';
+import type { Terms } from '../terms.js';
 import type { Wait } from '../waiting/line.js';
 import { LimitCharge } from './limit-charge.js';
 import { type Accuracy, amountOwed, type Facts, isFinal } from './owed.js';
 import { Statement } from './statement.js';
 
 export const ACTUAL_COST = 'The actual cost';
-
-/** What is the same for all calls to one handler, or to one method of a limiter. */
-export interface ChargeTerms {
-  readonly engine: Engine;
-  /** `'guard'` sees how the request ends. In code only `'reserve'` holds anything. */
-  readonly mode: 'guard' | 'consume' | 'reserve' | 'peek';
-  /** Whether the cost may be corrected afterwards. */
-  readonly settles: boolean;
-  /** Absent where a call brings its own cost, or costs 1. */
-  readonly cost?: {
-    /** Whether the cost is only a guess. */
-    readonly isEstimate: boolean;
-    estimate(request: RateLimitRequest): MaybePromise<unknown>;
-  };
-}
 
 /** For a call that is over, and whose outcome takes nothing back. */
 const ALL_COUNT: readonly Rule[] = [];
@@ -62,7 +47,7 @@ export class Charge {
 
   constructor(
     readonly origin: CallOrigin,
-    private readonly terms: ChargeTerms,
+    private readonly terms: Terms,
   ) {
     this.engine = terms.engine;
     this.awaitsHandler = terms.mode === 'guard' && terms.settles && terms.cost !== undefined;
@@ -102,39 +87,27 @@ export class Charge {
   /** The handler is about to run. What was given back is charged again, or its refusal is thrown. */
   start(): Pending {
     if (!this.facts.uncounted && this.facts.state !== 'lapsed') return this.resume();
-    return this.inTurn(async () => {
-      const lacking = this.limits.filter(({ isVoid, held, claim }) => isVoid || held < claim.cost);
-      const claims = lacking.map(({ claim, held }) => claim.another(claim.cost - held));
-      if (await this.take(lacking, claims, undefined, this.origin)) return this.resume();
-      await this.review();
-      throw new RateLimitException(decisionOf(claims), this.origin.request);
+    const lackOf = ({ isVoid, held, claim }: LimitCharge): number | false =>
+      (isVoid || held < claim.cost) && claim.cost - held;
+    return this.take(lackOf, () => this.resume(), undefined, this.origin).then((decision) => {
+      if (!decision.allowed) throw new RateLimitException(decision, this.origin.request);
     });
   }
 
   /** Charges more on all the limits, or on none. */
   extend(more: unknown): Promise<Decision> {
     const amounts = readAmounts(more, this.limits, 'The cost given to extend()');
-    return this.inTurn(async () => {
-      const limits = this.limits.filter(({ takesMore }) => takesMore);
-      const claims = limits.map(({ claim, rule }) =>
-        claim.another(amountInUnit(amounts, rule.unit)),
-      );
-      if (await this.take(limits, claims)) await this.reconcile();
-      return decisionOf(claims);
-    });
+    return this.take(({ takesMore, rule }) => takesMore && amountInUnit(amounts, rule.unit));
   }
 
   /** Brings what is held to `total` if that fits, and leaves the charge open. */
   resize(total: unknown, wait: Wait): Promise<Decision> {
     const amounts = readAmounts(total, this.limits, 'The cost of the stream so far');
-    const lackOf = ({ rule, held }: LimitCharge): number => amountInUnit(amounts, rule.unit) - held;
-    return this.inTurn(async () => {
-      const limits = this.limits.filter((limit) => limit.takesMore && lackOf(limit) > 0);
-      const claims = limits.map((limit) => limit.claim.another(lackOf(limit)));
-      if ((await this.take(limits, claims, wait)) && !this.isClosed) this.price(total, 'estimated');
-      await this.reconcile();
-      return decisionOf(claims);
-    });
+    const lackOf = ({ takesMore, rule, held }: LimitCharge): number | false =>
+      takesMore &&
+      amountInUnit(amounts, rule.unit) > held &&
+      amountInUnit(amounts, rule.unit) - held;
+    return this.take(lackOf, () => this.isClosed || this.price(total, 'estimated'), wait);
   }
 
   /** A meter takes over settling it, so a cost is to come even if none was expected any more. */
@@ -252,14 +225,8 @@ export class Charge {
 
   private price(cost: unknown, accuracy: Accuracy): void {
     this.facts.actual = readAmounts(cost, this.limits, ACTUAL_COST);
-    if (accuracy !== 'partial' || !this.holdsMoreThan(this.facts.actual)) this.cost = cost;
+    this.cost = cost;
     this.facts.accuracy = accuracy;
-  }
-
-  private holdsMoreThan(amounts: Amounts): boolean {
-    return this.limits.some(
-      ({ rule, held }) => rule.takesCost && held > amountInUnit(amounts, rule.unit),
-    );
   }
 
   private resume(): Pending {
@@ -286,19 +253,29 @@ export class Charge {
     return this.update();
   }
 
-  /** Charges each limit its claim, and returns whether all of them fit. */
-  private async take(
-    limits: readonly LimitCharge[],
-    claims: readonly RuleClaim[],
+  /** In its turn, charges each limit the amount that it is given, if all of those fit. */
+  private take(
+    amountFor: (limit: LimitCharge) => number | false,
+    onFit?: () => unknown,
     wait?: Wait,
     origin?: CallOrigin,
-  ): Promise<boolean> {
-    const { engine } = this;
-    await (wait ? engine.waitingRoom.charge(claims, wait) : engine.run('charge', claims));
-    engine.reporter.decided(claims, origin);
-    if (isRefused(claims)) return false;
-    limits.forEach((limit, index) => limit.add(claims[index]));
-    return true;
+  ): Promise<Decision> {
+    const { engine, latest } = this;
+    const taking = async (): Promise<Decision> => {
+      const limits = this.limits.filter((limit) => amountFor(limit) !== false);
+      const claims = limits.map((limit) => limit.claim.another(amountFor(limit) as number));
+      await (wait ? engine.waitingRoom.charge(claims, wait) : engine.run('charge', claims));
+      engine.reporter.decided(claims, origin);
+      if (!isRefused(claims)) {
+        limits.forEach((limit, index) => limit.add(claims[index]));
+        onFit?.();
+      }
+      await this.reconcile();
+      return decisionOf(claims);
+    };
+    const decision = latest ? latest.then(taking) : taking();
+    this.latest = decision.catch(() => {});
+    return decision;
   }
 
   /** Never fails. `flush` waits for it. */
@@ -309,12 +286,6 @@ export class Charge {
     } catch (error) {
       logSettling(error);
     }
-  }
-
-  private inTurn<T>(operation: () => Promise<T>): Promise<T> {
-    const result = this.latest ? this.latest.then(operation) : operation();
-    this.latest = result.catch(() => {});
-    return result;
   }
 
   /** Corrects the store to what is owed. */
@@ -332,26 +303,24 @@ export class Charge {
     const asking = corrections.every(isRefund)
       ? engine.run('refund', corrections)
       : this.overrun(corrections);
-    if (asking) return this.reconcileAfter(asking, limits, corrections);
-    for (let index = 0; index < limits.length; index++) limits[index].file(corrections);
-    return this.review();
+    if (!asking) return this.file(limits, corrections, false);
+    return asking.then(this.file.bind(this, limits, corrections, true));
+  }
+
+  /** @param hasWaited If so, the facts may have changed meanwhile. */
+  private file(
+    limits: readonly LimitCharge[],
+    answers: readonly RuleClaim[],
+    hasWaited: boolean,
+  ): Pending {
+    for (let index = 0; index < limits.length; index++) limits[index].file(answers);
+    return hasWaited ? this.reconcile() : this.review();
   }
 
   private overrun(corrections: readonly RuleClaim[]): Pending {
     const overruns = corrections.filter((claim) => !isRefund(claim));
     const charging = this.engine.run('overrun', overruns);
     return both(charging, this.engine.run('refund', corrections.filter(isRefund)));
-  }
-
-  /** The facts may change while a server answers. */
-  private async reconcileAfter(
-    asking: Promise<unknown>,
-    limits: readonly LimitCharge[],
-    answers: readonly RuleClaim[],
-  ): Promise<void> {
-    await asking;
-    for (const limit of limits) limit.file(answers);
-    await this.reconcile();
   }
 }
 

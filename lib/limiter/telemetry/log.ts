@@ -1,5 +1,6 @@
-import { Logger } from '@nestjs/common';
 import { inspect } from 'node:util';
+import { Logger } from '@nestjs/common';
+import { LRUCache } from 'lru-cache';
 import { type Clock, steadyClock } from '../../core/clock.js';
 
 export const logger = new Logger('RateLimit');
@@ -13,18 +14,17 @@ export function logFault(where: string, error: unknown): void {
 }
 
 const QUIET_MS = 60_000;
-const MAX_SUBJECTS = 4096;
+const MAX_SUBJECTS = 1024;
 
 /** For what callers can cause at will: each subject is logged at most once a minute. */
 export class LogThrottle {
-  private quietSince = new Map<string, number>();
+  private readonly quietSince = new LRUCache<string, number>({ max: MAX_SUBJECTS });
 
   constructor(private readonly clock: Clock = steadyClock) {}
 
   allows(subject: string): boolean {
     const now = this.clock();
     if (Math.abs(now - (this.quietSince.get(subject) ?? -Infinity)) < QUIET_MS) return false;
-    if (this.quietSince.size === MAX_SUBJECTS) this.quietSince = new Map();
     this.quietSince.set(subject, now);
     return true;
   }

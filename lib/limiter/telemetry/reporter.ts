@@ -1,11 +1,11 @@
 import { type Observable, Subject } from 'rxjs';
+import { Unawaited } from '../../core/background.js';
 import { adopt, attempt } from '../../core/maybe-promise.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import type { Claim, OutagePolicy } from '../../stores/claim.js';
 import { reasonOf } from '../../stores/shared/failure.js';
 import type { StoreObserver } from '../../stores/store.js';
 import { decisionOf, isEnforced } from '../decision.js';
-import { Unawaited } from '../unawaited.js';
 import { type Contain, ContainedObservable } from './contained-observable.js';
 import type { CallOrigin, ChargeEvent, RateLimitEvent } from './events.js';
 import { logFault, logger, type LogThrottle } from './log.js';

@@ -3,7 +3,7 @@ import { inBackground } from '../../core/background.js';
 import { adopt } from '../../core/maybe-promise.js';
 import type { Admission } from '../../limiter/admission.js';
 import type { Charge } from '../../limiter/charge/charge.js';
-import { OpenReservation } from '../../limiter/charge/reservation.js';
+import { METER, OpenReservation } from '../../limiter/charge/reservation.js';
 import type { Ending, Gauge, Pump } from '../../limiter/streams/gauge.js';
 import { isAsyncIterable, IterablePump } from '../../limiter/streams/iterable-pump.js';
 import { ObservablePump } from '../../limiter/streams/observable-pump.js';
@@ -18,15 +18,12 @@ import type { Plan } from '../discovery/plan.js';
  */
 export const GRACE_MS = 1000;
 
-/** How a handler or its stream ended. `'unknown'` means that it was cut short. */
-export type Outcome = 'success' | 'failure' | 'unknown';
-
 /** The call that an attempt belongs to. */
 export interface AttemptOwner {
   readonly response: 'none' | 'open' | 'left' | number | undefined;
   started(): void;
-  /** @param outcome Absent if the handler was refused, and never ran. */
-  stopped(outcome?: Outcome, error?: unknown): void;
+  /** @param how Absent if the handler was refused, and never ran. */
+  stopped(how?: Ending['how'], error?: unknown): void;
 }
 
 /**
@@ -35,6 +32,7 @@ export interface AttemptOwner {
  */
 export class Attempt implements Gauge {
   readonly reservation: OpenReservation | undefined;
+  private readonly request: RateLimitRequest;
 
   /** `'measuring'` lasts until the result has been seen to its end, and `actual` has answered. */
   private stage: 'ready' | 'measuring' | 'done' = 'ready';
@@ -54,8 +52,14 @@ export class Attempt implements Gauge {
     private readonly charge: Charge,
     private readonly owner: AttemptOwner,
   ) {
+    this.request = admission.view as RateLimitRequest;
     const isHandedOut = plan.reserves || plan.cost?.isMetering;
     this.reservation = isHandedOut ? new OpenReservation(charge, admission.claims) : undefined;
+  }
+
+  /** Whether it is still up to the handler's result what the charge comes to. */
+  private get isOpen(): boolean {
+    return !this.charge.isClosed && !this.charge.isMetered;
   }
 
   /** A try takes over from one that threw and left its charge open. Any other pays for itself. */
@@ -66,8 +70,8 @@ export class Attempt implements Gauge {
         `${plan.place} is metered, and pays for one try only. Retry inside the handler`,
       );
     }
-    const isOpen = !plan.settles || !charge.isClosed;
-    if (stage === 'ready' || (stage === 'done' && this.thrown && isOpen)) return this;
+    if (stage === 'ready' || (stage === 'done' && this.thrown && (!plan.settles || this.isOpen)))
+      return this;
     return new Attempt(plan, this.admission, plan.settles ? charge.next() : charge, this.owner);
   }
 
@@ -88,9 +92,9 @@ export class Attempt implements Gauge {
 
   item(item: unknown): void {
     const { plan, cost: earlier } = this;
-    if (!plan.cost?.hasActual || this.charge.isClosed || this.charge.isMetered) return;
+    if (!plan.cost?.hasActual || !this.isOpen) return;
     try {
-      const cost = adopt(plan.cost.actual(item, this.admission.view as RateLimitRequest));
+      const cost = adopt(plan.cost.source.actual?.(item, this.request));
       this.cost =
         cost instanceof Promise
           ? cost.catch((error: unknown) => this.noteFault(error)).then((known) => known ?? earlier)
@@ -110,7 +114,7 @@ export class Attempt implements Gauge {
     } else this.settle(cost, how === 'complete');
     if (how === 'left') this.abortUnsettled();
     this.holdsCall = false;
-    if (holdsCall) this.owner.stopped(OUTCOMES[how], error);
+    if (holdsCall) this.owner.stopped(how, error);
   }
 
   /** The response has ended, so nobody will read its stream. */
@@ -147,11 +151,11 @@ export class Attempt implements Gauge {
 
   /** Returns what to send in the place of the handler's result. */
   private see(result: unknown): unknown {
-    const { plan, reservation, charge } = this;
+    const { plan, reservation } = this;
     try {
-      if (plan.cost?.isMetering && result !== undefined && !charge.isClosed && !charge.isMetered)
-        result = plan.cost.meter(result, reservation as OpenReservation);
-      if (isObservable(result)) return this.follow(new ObservablePump(result, this));
+      if (plan.cost?.isMetering && result !== undefined && this.isOpen)
+        result = plan.cost.source[METER]?.(result, reservation as OpenReservation, this.request);
+      if (isObservable(result)) return this.follow(new ObservablePump(result, this)).stream;
       if (isAsyncIterable(result)) return this.followIterable(result);
     } catch (error) {
       this.fail(error);
@@ -168,28 +172,28 @@ export class Attempt implements Gauge {
 
   private followIterable(source: AsyncIterable<unknown>): unknown {
     const pump = new IterablePump(source, this);
-    if (this.owner.response === 'none') return this.follow(pump);
+    if (this.owner.response === 'none') return this.follow(pump).stream;
     // Only `actual` needs the items. Without it the source is sent as it is, and never pumped.
-    const readsItems = this.plan.cost?.hasActual && !this.charge.isClosed && !this.charge.isMetered;
+    const readsItems = this.plan.cost?.hasActual && this.isOpen;
     this.holdsCall = false;
-    const sent = readsItems ? this.follow(pump) : (this.follow(pump), source);
-    this.owner.stopped('success');
-    return sent;
+    this.follow(pump);
+    this.owner.stopped('complete');
+    return readsItems ? pump.stream : source;
   }
 
-  private follow(pump: Pump): unknown {
+  private follow(pump: Pump): Pump {
     const { response } = this.owner;
     this.pump = pump;
     if (response === 'none')
       this.grace = inBackground(GRACE_MS, () => pump.hasStarted || this.leave());
     else if (response !== 'open') this.leave();
-    return pump.stream;
+    return pump;
   }
 
   /** What was seen of a stream that was cut short may not be all, so it earns no refund. */
   private settle(cost: unknown, isComplete: boolean): void {
     try {
-      if (cost !== undefined && !this.charge.isMetered)
+      if (cost !== undefined && this.isOpen)
         void this.charge.settle(cost, isComplete && !this.hasFaulted ? 'exact' : 'partial');
     } catch (error) {
       this.noteFault(error);
@@ -200,18 +204,16 @@ export class Attempt implements Gauge {
 
   private keepUnsettled(): void {
     const { charge, plan, thrown, stage } = this;
-    if (stage === 'measuring' || charge.isClosed || charge.isMetered) return;
+    if (stage === 'measuring' || !this.isOpen) return;
     if (thrown) void charge.engine.correct('Settling', () => this.keepAfterError(thrown));
     // A handler that has the reservation may settle long after its response.
     else if (stage === 'ready' || !plan.reserves) void charge.keep();
   }
 
   private async keepAfterError(thrown: { error: unknown }): Promise<void> {
-    const { charge, plan, admission } = this;
+    const { charge, plan } = this;
     try {
-      const answer = adopt(
-        plan.cost?.actualOnError(thrown.error, admission.view as RateLimitRequest),
-      );
+      const answer = adopt(plan.cost?.source.actualOnError?.(thrown.error, this.request));
       const cost: unknown = answer instanceof Promise ? await answer : answer;
       // Another try may have taken over meanwhile.
       if (this.thrown === thrown && this.stage === 'done') await charge.keep(cost ?? undefined);
@@ -230,10 +232,3 @@ export class Attempt implements Gauge {
     this.hasFaulted = true;
   }
 }
-
-const OUTCOMES = {
-  complete: 'success',
-  failed: 'failure',
-  left: 'unknown',
-  cut: 'unknown',
-} as const;

@@ -9,20 +9,21 @@ import {
 } from '../../core/maybe-promise.js';
 import { Admission } from '../../limiter/admission.js';
 import type { Reservation } from '../../limiter/charge/reservation.js';
-import { BadInputException } from '../../policy/bad-input.exception.js';
-import type { RateLimitRequest } from '../../policy/request.js';
+import type { Ending } from '../../limiter/streams/gauge.js';
+import { BadInputException, type RateLimitRequest } from '../../policy/request.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
-import { StoreUnavailableException } from '../../stores/store-unavailable.exception.js';
+import { StoreUnavailableException } from '../../stores/store.js';
 import { isOwnException } from '../../transports/error-payload.js';
 import { toGraphqlError } from '../../transports/graphql.js';
-import { writeRetryHeaders } from '../../transports/headers/retry-headers.js';
-import { tightestCall } from '../../transports/headers/tightest-call.js';
 import { LazyEarlyRequest, type RequestSource } from '../../transports/request-views.js';
 import type { Origin } from '../../transports/transport.js';
 import { transportOf } from '../../transports/transports.js';
 import type { Plan } from '../discovery/plan.js';
 import { Anchor } from './anchor.js';
-import { Attempt, type AttemptOwner, GRACE_MS, type Outcome } from './attempt.js';
+import { Attempt, type AttemptOwner, GRACE_MS } from './attempt.js';
+
+/** How a call ended. Nobody knows whether one that was `'left'` would have failed. */
+type Outcome = Ending['how'];
 
 /**
  * One request to a handler. It runs the admission before the app's guards and after them. Where a
@@ -103,11 +104,11 @@ export class Call implements RequestSource, AttemptOwner {
 
   started(): void {
     // An interceptor may run a handler again, and then the last try counts.
-    if (this.running === 1 || !this.outcome) [this.outcome, this.error] = ['success', undefined];
+    if (this.running === 1 || !this.outcome) [this.outcome, this.error] = ['complete', undefined];
   }
 
   stopped(outcome?: Outcome, error?: unknown): void {
-    if (outcome && outcome !== 'success') [this.outcome, this.error] = [outcome, error];
+    if (outcome && outcome !== 'complete') [this.outcome, this.error] = [outcome, error];
     this.running--;
     this.review();
   }
@@ -115,7 +116,7 @@ export class Call implements RequestSource, AttemptOwner {
   /** A pipe has ended the call before its handler. */
   rejected(error: unknown): void {
     this.running++;
-    this.stopped('failure', error);
+    this.stopped('failed', error);
   }
 
   private admitLate(): Pending {
@@ -151,7 +152,7 @@ export class Call implements RequestSource, AttemptOwner {
       if (plan.reserves) this.reservation = attempt.reservation;
       Anchor.attach(plan.transport.anchorOf(this.args), this);
       // Where nothing would show that the handler starts, it is taken to.
-      if (!plan.seesHandler) this.run(() => {}, undefined, []);
+      if (plan.lacks.has('interceptors')) this.run(() => {}, undefined, []);
     }
     this.stopped();
     return true;
@@ -163,8 +164,9 @@ export class Call implements RequestSource, AttemptOwner {
     if (error instanceof StoreUnavailableException) void charge?.refuse();
     this.writeHeaders(retryAfterMs);
     if (charge?.dependsOnEnd) this.follow();
-    this.stopped('failure', error);
-    const reason = !this.plan.isFiltered && isOwnException(error) ? toGraphqlError(error) : error;
+    this.stopped('failed', error);
+    const reason =
+      this.plan.lacks.has('filters') && isOwnException(error) ? toGraphqlError(error) : error;
     return Promise.resolve(rejection(reason));
   }
 
@@ -175,15 +177,10 @@ export class Call implements RequestSource, AttemptOwner {
     const response = plan.handler.isField ? undefined : plan.transport.headersOf?.(this.args);
     if (!response) return;
     const { headers } = plan.runtime;
-    const { sharesResponse } = plan.transport;
-    const { hasLifted } = admission;
-    const shown =
-      sharesResponse && headers.isOn ? tightestCall(admission, response, hasLifted) : admission;
-    this.areHeadersComplete =
-      (shown !== admission && !hasLifted) ||
-      headers.write(shown, response, isRewrite || !!sharesResponse);
     this.shown = admission.claims;
-    if (retryAfterMs > 0 && !sharesResponse) writeRetryHeaders(retryAfterMs, response);
+    this.areHeadersComplete = plan.transport.sharesResponse
+      ? headers.writeTightest(admission, response, admission.hasLifted)
+      : headers.write(admission, response, isRewrite, retryAfterMs);
   }
 
   private follow(): void {
@@ -217,9 +214,9 @@ export class Call implements RequestSource, AttemptOwner {
     if (this.running > 0 || response === undefined || response === 'open') return;
     clearTimeout(this.grace);
     if (typeof response === 'number')
-      this.end(response >= 400 || !this.attempts ? 'failure' : (outcome ?? 'success'));
-    else if (!outcome) this.grace = inBackground(GRACE_MS, () => this.end('unknown'));
-    else this.end(response === 'left' ? 'unknown' : outcome);
+      this.end(response >= 400 || !this.attempts ? 'failed' : (outcome ?? 'complete'));
+    else if (!outcome) this.grace = inBackground(GRACE_MS, () => this.end('left'));
+    else this.end(response === 'left' ? 'left' : outcome);
   }
 
   /** An interceptor or a slow pipe may still start the handler, and the call then ends again. */
@@ -229,7 +226,7 @@ export class Call implements RequestSource, AttemptOwner {
     this.stopWatchingClient = undefined;
     const uncounted: Rule[] = [];
     for (const { rule } of admission.claims) {
-      if (rule.count === 'all' || outcome === 'unknown') continue;
+      if (rule.count === 'all' || outcome === 'left') continue;
       if (this.hasFailed(rule, outcome) === (rule.count === 'successes')) uncounted.push(rule);
     }
     if (attempts) for (const attempt of attempts) attempt.conclude(uncounted);
@@ -238,10 +235,10 @@ export class Call implements RequestSource, AttemptOwner {
 
   /** By a limit's own measure. Returns undefined where that fails, and the charge then stays. */
   private hasFailed({ isFailure, name }: Rule, outcome: Outcome): boolean | undefined {
-    if (!isFailure) return outcome === 'failure';
+    if (!isFailure) return outcome === 'failed';
     const { response, error, plan } = this;
     const ofError = error instanceof HttpException ? error.getStatus() : 500;
-    const status = typeof response === 'number' ? response : outcome === 'failure' ? ofError : 200;
+    const status = typeof response === 'number' ? response : outcome === 'failed' ? ofError : 200;
     try {
       const answer = adopt<unknown>(isFailure({ status, error }));
       if (!(answer instanceof Promise)) return Boolean(answer);

@@ -2,12 +2,11 @@ import type { LogThrottle } from '../../limiter/telemetry/log.js';
 import { noteClosing, noteEvent, noteListening } from '../../transports/events.js';
 import { noteDelivery } from '../../transports/rabbitmq.js';
 import { rememberUpgrade } from '../../transports/ws.js';
-import { bindWrapper } from '../internals/handler-wrapper.js';
-import { lateGuard } from '../guards.js';
-import { HybridStandIn } from '../internals/hybrid-stand-in.js';
+import { lateGuard, RateLimitGuard } from '../guards.js';
 import { metadataOf, NEST, observeServers, placeEnhancer } from '../internals/framework.js';
+import { bindWrapper } from '../internals/handler-wrapper.js';
+import { HybridStandIn } from '../internals/hybrid-stand-in.js';
 import { RateLimitFilter } from '../rate-limit.filter.js';
-import { RateLimitGuard } from '../rate-limit.guard.js';
 import type { Handler } from './handlers.js';
 import type { Plan } from './plan.js';
 

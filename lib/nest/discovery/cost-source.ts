@@ -1,17 +1,11 @@
 import type { Type } from '@nestjs/common';
 import { invalid } from '../../core/bounds.js';
 import { isRecord, readFields, readFunction } from '../../core/loose-input.js';
-import { adopt, attempt, type MaybePromise } from '../../core/maybe-promise.js';
-import {
-  CHECK,
-  METER,
-  type Metering,
-  type OpenReservation,
-} from '../../limiter/charge/reservation.js';
+import { adopt } from '../../core/maybe-promise.js';
+import { CHECK, METER, type Metering } from '../../limiter/charge/reservation.js';
 import type { Reporter } from '../../limiter/telemetry/reporter.js';
-import { BadInputException } from '../../policy/bad-input.exception.js';
 import { amountOf, applyCost, checkCostForm, CostMistake, isByUnit } from '../../policy/cost.js';
-import type { RateLimitRequest } from '../../policy/request.js';
+import { BadInputException, type RateLimitRequest } from '../../policy/request.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
 import { injectBeside, type Wrapper } from '../internals/framework.js';
 
@@ -39,7 +33,7 @@ export class CostSource {
   isMetering = false;
 
   /** Until a provider has been resolved, it has no estimate. */
-  private source: Estimate = { estimate: undefined };
+  source: Estimate = { estimate: undefined };
   private readonly subject: string;
 
   /** @param rules Those that are known at start-up. */
@@ -74,19 +68,15 @@ export class CostSource {
   }
 
   /** A request that lacks what the function reads gets a 400. */
-  estimate(request: RateLimitRequest): MaybePromise<unknown> {
+  estimate(request: RateLimitRequest): unknown {
     const { source } = this;
     if (typeof source.estimate !== 'function') return source.estimate;
-    return attempt(
-      () => adopt((source.estimate as Function).call(source, request) as unknown),
-      (error) => {
-        if (!isMissingField(error)) throw error;
-        // It may as well be a field of the app's own that is missing.
-        this.reporter.fault(this.subject, error);
-        const problem = 'a field that it depends on is missing or of the wrong type';
-        throw new BadInputException(`${SUBJECT} is unknown: ${problem}`, error);
-      },
-    );
+    try {
+      const cost = adopt(source.estimate.call(source, request) as unknown);
+      return cost instanceof Promise ? cost.catch((error: unknown) => this.reject(error)) : cost;
+    } catch (error) {
+      return this.reject(error);
+    }
   }
 
   /** A request that has no sound cost gets a 400, unless that is the app's own mistake. */
@@ -108,16 +98,12 @@ export class CostSource {
     }
   }
 
-  actual(result: unknown, request: RateLimitRequest): unknown {
-    return this.source.actual?.(result, request);
-  }
-
-  actualOnError(error: unknown, request: RateLimitRequest): unknown {
-    return this.source.actualOnError?.(error, request);
-  }
-
-  meter(result: unknown, reservation: OpenReservation): unknown {
-    return this.source[METER]?.(result, reservation, reservation.request as RateLimitRequest);
+  private async reject(error: unknown): Promise<never> {
+    if (!isMissingField(error)) throw error;
+    // It may as well be a field of the app's own that is missing.
+    this.reporter.fault(this.subject, error);
+    const problem = 'a field that it depends on is missing or of the wrong type';
+    throw new BadInputException(`${SUBJECT} is unknown: ${problem}`, error);
   }
 
   private adopt(declared: unknown): void {

@@ -1,19 +1,19 @@
 import type { OnModuleInit } from '@nestjs/common';
 import type { DiscoveryService } from '@nestjs/core';
-import { wrapHandler } from '../internals/handler-wrapper.js';
 import { checkNestInternals, graphqlOptionsIn, type Wrapper } from '../internals/framework.js';
+import { wrapHandler } from '../internals/handler-wrapper.js';
 import type { Runtime } from '../runtime.js';
 import { bindPlan, bindServers, bindTransport, unbindGuard } from './bindings.js';
-import { checkFieldResolvers, type GraphqlOptions } from './field-resolvers.js';
+import { asksForLimits, methodDeclarations } from './declarations.js';
 import { type Handler, handlersOf } from './handlers.js';
 import { documentRoutes, undocument } from './openapi.js';
-import { Plan } from './plan.js';
 import { PlanRegistry } from './plan-registry.js';
+import { Plan } from './plan.js';
 import { isTsRestHandler } from './ts-rest.js';
 
 /** Finds the app's handlers at start-up, has each one planned, and binds what its plan needs. */
 export class Explorer implements OnModuleInit {
-  readonly registry = new PlanRegistry();
+  readonly registry: PlanRegistry;
 
   private readonly seen = new Set<unknown>();
   private readonly plans: Plan[] = [];
@@ -26,7 +26,7 @@ export class Explorer implements OnModuleInit {
     private readonly runtime: Runtime,
   ) {
     checkNestInternals();
-    this.registry.missesResolvers = runtime.policies.hasDefaults;
+    this.registry = new PlanRegistry(runtime.policies.hasDefaults);
     const classOf = (wrapper: Wrapper): unknown =>
       wrapper.inject ? undefined : (wrapper.metatype ?? classOfInstance(wrapper));
     this.adopt([
@@ -82,8 +82,7 @@ export class Explorer implements OnModuleInit {
     const plans = handlers.flatMap(
       (handler) => Plan.of(handler, this.idOf(handler), this.runtime) ?? [],
     );
-    if (handlers.some(({ transport }) => transport === 'graphql'))
-      this.registry.missesResolvers = false;
+    if (handlers.some(({ transport }) => transport === 'graphql')) this.registry.noteResolvers();
     for (const { handler, isFollowed } of plans) if (isFollowed) wrapHandler(handler);
     for (const handler of handlers) {
       // Wrapping replaces a method, for every class that inherits it.
@@ -122,4 +121,38 @@ function checkSeesReply({ cost, handler }: Plan): void {
 function classOfInstance({ instance }: Wrapper): unknown {
   if (typeof instance !== 'object' || instance === null) return undefined;
   return (Object.getPrototypeOf(instance) as object | null)?.constructor;
+}
+
+export interface GraphqlOptions {
+  fieldResolverEnhancers?: string[];
+}
+
+/**
+ * Nest runs guards, interceptors and filters on field resolvers only where `GraphQLModule` asks for
+ * them. This throws if a decorator would be ignored for that reason.
+ */
+export function checkFieldResolvers(
+  plans: readonly Plan[],
+  modules: readonly GraphqlOptions[],
+): void {
+  const runs = (enhancer: string): boolean =>
+    modules.every(({ fieldResolverEnhancers }) => fieldResolverEnhancers?.includes(enhancer));
+
+  for (const plan of plans) {
+    const { type, method, label, isField } = plan.handler;
+    if (!isField) continue;
+    for (const enhancer of ['filters', 'interceptors'])
+      if (!runs(enhancer)) plan.lacks.add(enhancer);
+    const needed = plan.needsResult ? ['guards', 'interceptors'] : ['guards'];
+    // Like any guard on a class, a limit there is meant for its queries unless fields opt in.
+    const isForRoots =
+      !runs('guards') &&
+      !asksForLimits(methodDeclarations(type, method)) &&
+      plans.some(({ handler }) => handler.type === type && !handler.isField);
+    if (isForRoots || needed.every(runs)) continue;
+    throw new TypeError(
+      `The rate limit on the field resolver ${label} would never run. Give GraphQLModule the ` +
+        `option fieldResolverEnhancers: [${needed.map((name) => `'${name}'`).join(', ')}]`,
+    );
+  }
 }

@@ -91,7 +91,7 @@ export function documentRoutes(
   const itemsByHandler = new Map(plans.map(({ handler, items }) => [handler, items]));
   for (const handler of handlers) {
     if (handler.transport !== 'http') continue;
-    const items = [...(beforeRouting?.terms.items ?? []), ...(itemsByHandler.get(handler) ?? [])];
+    const items = [...(beforeRouting?.items ?? []), ...(itemsByHandler.get(handler) ?? [])];
     const descriptions = items.some(mayRefuse) ? headers.descriptions : undefined;
     const mayBeUnavailable = hasSharedStore && items.some(needsStore);
     if (descriptions || mayBeUnavailable) document(handler, { descriptions, mayBeUnavailable });

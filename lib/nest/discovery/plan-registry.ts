@@ -18,8 +18,12 @@ export class PlanRegistry {
   /** Nearly always one plan, but a method can be inherited, or serve two transports. */
   private readonly byCallback = new Map<Function, Plan[]>();
 
-  /** True while the module's `default` or `always` would miss a GraphQL resolver, as none was found. */
-  missesResolvers = false;
+  /** @param needsResolvers Whether `default` or `always` would miss a GraphQL resolver that is not found. */
+  constructor(private needsResolvers: boolean) {}
+
+  noteResolvers(): void {
+    this.needsResolvers = false;
+  }
 
   add(plan: Plan): void {
     const { type, callback, method } = plan.handler;
@@ -51,7 +55,7 @@ export class PlanRegistry {
       return plans.find(({ handler }) => handler.type === type && handler.transport === transport);
     }
     const siblings = this.byClass.get(type);
-    if (this.missesResolvers && transport === ('graphql' as string))
+    if (this.needsResolvers && transport === ('graphql' as string))
       throw unsupported('the resolvers');
     if (!siblings) return undefined;
     const method = methodNameOf(callback);

@@ -1,8 +1,6 @@
 import { show } from '../../core/bounds.js';
-import type { Admission, Terms } from '../../limiter/admission.js';
 import { isEnforced } from '../../limiter/decision.js';
-import type { Engine } from '../../limiter/engine.js';
-import { stepsOf } from '../../limiter/service-terms.js';
+import { type CallSoFar, Terms } from '../../limiter/terms.js';
 import { checkNames, type CompiledPolicy, type Resolvable } from '../../policy/compiled-policy.js';
 import type { HandlerName, PolicyRegistry } from '../../policy/policy-registry.js';
 import {
@@ -22,28 +20,17 @@ import type { Handler } from './handlers.js';
 import { WaitSource } from './wait-source.js';
 
 /** All that can be known of a handler's limits before a request comes. */
-export class Plan implements Terms {
-  readonly mode = 'guard';
-  readonly engine: Engine;
-  readonly place: string;
+export class Plan extends Terms {
   readonly transport: Transport;
-  /** Its limits, and its policy functions. */
-  readonly items: readonly Resolvable[];
-  readonly steps: Terms['steps'];
-  readonly policies: readonly string[];
-  readonly cost: CostSource | undefined;
+  override readonly cost: CostSource | undefined;
   readonly wait: WaitSource | undefined;
   /** Whether a parameter is `@Reserved()`. */
   readonly reserves: boolean;
   /** Whether anything may have to be done after the app's guards. */
   readonly mayBeLate: boolean;
-  /** False for a field resolver on which Nest runs no exception filter. */
-  isFiltered = true;
-  /** False for a field resolver on which Nest runs no interceptor. */
-  seesHandler = true;
+  /** The enhancers that Nest does not run, as it may not on a field resolver. */
+  readonly lacks = new Set<string>();
 
-  /** Start-up cannot check the limits that a function chooses. */
-  private readonly hasFunction: boolean;
   private readonly mayNeedOutcome: boolean;
   private readonly alwaysScope: Scope | undefined;
 
@@ -68,18 +55,14 @@ export class Plan implements Terms {
     policies: CompiledPolicy[],
     readonly runtime: Runtime,
   ) {
+    super('guard', handler.label, policies, runtime);
     const { label, type } = handler;
     const rules = policies.flatMap((policy) => policy.rules);
-    const hasFunction = (this.hasFunction = policies.some((policy) => policy.choose));
+    const { hasFunction } = this;
     const [cost] = atMostOne(own.costs, '@TokenCost', label);
     const waits = [own, ...classDeclarations(type)].find((level) => level.waits)?.waits;
 
-    this.engine = runtime.engine;
-    this.place = label;
     this.transport = TRANSPORTS[handler.transport];
-    this.items = policies.flatMap((policy) => policy.items);
-    this.steps = stepsOf(this.items, runtime);
-    this.policies = [...new Set(policies.map(({ scope }) => scope.label))];
     this.reserves = own.reserves === true;
     this.alwaysScope = runtime.policies.always?.scope;
     this.cost = own.costs && new CostSource(cost, label, rules, runtime.engine.reporter);
@@ -122,7 +105,7 @@ export class Plan implements Terms {
    * Whether a limit waits for the app's guards whatever the request: strangers must neither drain a
    * budget nor hold a slot or a place in line, and no cost function may run for them.
    */
-  isLate(rule: Rule): boolean {
+  override isLate(rule: Rule): boolean {
     return (
       rule.key === 'user' ||
       rule.holdsSlots ||
@@ -133,11 +116,11 @@ export class Plan implements Terms {
     );
   }
 
-  mayWait(item: Resolvable): boolean {
+  override mayWait(item: Resolvable): boolean {
     return item.scope !== this.alwaysScope && !('count' in item && item.count === 'failures');
   }
 
-  prepare(call: Admission, claims: readonly RuleClaim[]): void {
+  prepare(call: CallSoFar, claims: readonly RuleClaim[]): void {
     if (this.hasFunction)
       this.checkRules(call.claims.filter(isEnforced).concat(claims).map(ruleOf));
     if (this.cost && claims.some(takesCost)) this.cost.apply(claims, call.cost);

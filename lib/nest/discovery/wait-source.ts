@@ -2,9 +2,12 @@ import { invalid } from '../../core/bounds.js';
 import { readFields } from '../../core/loose-input.js';
 import { readWait } from '../../limiter/call-options.js';
 import type { Wait } from '../../limiter/waiting/line.js';
-import { BadInputException } from '../../policy/bad-input.exception.js';
 import { keyText } from '../../policy/caller-key.js';
-import type { FromRequest, RateLimitRequest } from '../../policy/request.js';
+import {
+  BadInputException,
+  type FromRequest,
+  type RateLimitRequest,
+} from '../../policy/request.js';
 
 /** A handler's `@WaitForBudget`, checked. */
 export class WaitSource {

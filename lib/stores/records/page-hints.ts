@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { PAGE_ITEMS } from '../../core/algorithms/charge-log.js';
 import { SlidingWindow } from '../../core/algorithms/sliding-window.js';
 import type { RecordAccount } from './record-account.js';
@@ -21,7 +22,7 @@ interface Hint extends Extent {
  * their tally. A hint that is out of date costs one more transaction, and never a wrong answer.
  */
 export class PageHints {
-  private readonly hints = new Map<string, Hint>();
+  private readonly hints = new LRUCache<string, Hint>({ max: MAX_HINTS });
 
   /**
    * @param marks The entries that the batch corrects.
@@ -51,6 +52,5 @@ export class PageHints {
       clockOffset: now - performance.now(),
       quietUntil: mayFill ? -Infinity : tally.oldest + tally.windowMs,
     });
-    if (this.hints.size > MAX_HINTS) this.hints.delete(this.hints.keys().next().value as string);
   }
 }

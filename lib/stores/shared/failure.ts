@@ -1,6 +1,5 @@
-import { StoreUnavailableException } from '../store-unavailable.exception.js';
 import type { Claim } from '../claim.js';
-import type { Operation } from '../store.js';
+import { type Operation, StoreUnavailableException } from '../store.js';
 
 /**
  * - `'bad-key'`: the server answered, but cannot read a key of this call. Others are not affected.

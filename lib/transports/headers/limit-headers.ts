@@ -4,7 +4,7 @@ import type { View } from '../../policy/early-request.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import type { HeaderTarget } from '../transport.js';
 import { type HeaderFunction, HeaderFunctions } from './header-function.js';
-import { type HeaderStyle, type HeaderWriter, isShown } from './header-style.js';
+import { type HeaderStyle, type HeaderWriter, isShown, writeRetryHeaders } from './header-style.js';
 import { legacy } from './legacy.js';
 import { openai } from './openai.js';
 import { standard } from './standard.js';
@@ -48,6 +48,11 @@ export class LimitHeaders {
   private readonly functions: HeaderFunctions | undefined;
   /** What `beforeRouting` decided for each response. Absent in an app without it. */
   private standing: WeakMap<HeaderTarget, readonly RuleClaim[]> | undefined;
+  /** The calls that each response answers, as the root fields of a GraphQL query. */
+  private readonly sharing = new WeakMap<
+    HeaderTarget,
+    { all: Set<Reported>; tightest: Reported }
+  >();
 
   constructor(
     { writers, functions }: HeaderChoice,
@@ -76,7 +81,8 @@ export class LimitHeaders {
    *
    * @param isRewrite Whether the response has headers of an earlier state of this decision.
    */
-  write(reported: Reported, response: HeaderTarget, isRewrite: boolean): boolean {
+  write(reported: Reported, response: HeaderTarget, isRewrite: boolean, retryAfterMs = 0): boolean {
+    if (retryAfterMs > 0) writeRetryHeaders(retryAfterMs, response);
     const earlier = this.standing?.get(response);
     if (isRewrite || earlier) this.remove(response);
     let claims = reported.claims.every(isShown) ? reported.claims : reported.claims.filter(isShown);
@@ -84,6 +90,22 @@ export class LimitHeaders {
     if (claims.length === 0) return true;
     for (const writer of this.writers) writer.write(claims, reported.hasCost, response);
     return this.functions?.write(decisionOf(claims), reported.view as View, response) ?? true;
+  }
+
+  /**
+   * For one of several calls that a response answers. Its headers show the call that was refused
+   * with the longest wait, or else the one with least left.
+   *
+   * @param hasLoosened Whether limits have been lifted from the call since it was last written.
+   */
+  writeTightest(call: Reported, response: HeaderTarget, hasLoosened: boolean): boolean {
+    if (!this.isOn) return true;
+    const calls = this.sharing.get(response) ?? { all: new Set(), tightest: call };
+    this.sharing.set(response, calls);
+    calls.all.add(call);
+    const rivals = hasLoosened && call === calls.tightest ? calls.all : [call];
+    for (const rival of rivals) if (isTighter(rival, calls.tightest)) calls.tightest = rival;
+    return (calls.tightest !== call && !hasLoosened) || this.write(calls.tightest, response, true);
   }
 
   private remove(response: HeaderTarget): void {
@@ -101,4 +123,9 @@ function together(earlier: readonly RuleClaim[], later: readonly RuleClaim[]): R
     else claims[at] = leadOf([claim, earlier[at]]) as RuleClaim;
   }
   return claims;
+}
+
+function isTighter(call: Reported, other: Reported): boolean {
+  const [lead, otherLead] = [call, other].map(({ claims }) => leadOf(claims.filter(isShown)));
+  return !!lead && (!otherLead || leadOf([otherLead, lead]) !== otherLead);
 }
