@@ -105,7 +105,7 @@ function addPolicy(found: Resolution, policy: CompiledPolicy): Pending {
       const resolving = resolve(policy.rulesFor(chosen), found.request, found.options, found);
       return resolving instanceof Promise ? resolving : undefined;
     },
-  );
+  ) as Pending;
 }
 
 function addExemption(found: Resolution, exemption: Exemption): Pending {
