@@ -75,7 +75,7 @@ export type {
 } from './limiter/telemetry/events.js';
 
 export type { HeaderFunction } from './transports/headers/header-function.js';
-export type { HeaderStyle } from './transports/headers/header-style.js';
+export type { HeaderStyle } from './transports/headers/styles.js';
 
 export {
   type CostEstimate,

@@ -22,7 +22,7 @@ export class Unawaited {
   add(task: unknown): Promise<unknown> | undefined {
     if (!(task instanceof Promise)) return undefined;
     this.tasks.add(task);
-    return task.then(() => this.tasks.delete(task));
+    return task.then(() => void this.tasks.delete(task));
   }
 
   /** Waits for the tasks that are under way now. */

@@ -10,7 +10,7 @@ import type { TallyTable } from './keyspace/tally-table.js';
  * to run on while nobody calls, so idle keys are freed. Any others, such as a simulation's, stand
  * still until the next call, so no key is freed early.
  */
-export class CallersClock {
+class CallersClock {
   /** The time of the latest call. */
   latest = 0;
   private latestAtLastRead = -1;

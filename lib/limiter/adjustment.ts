@@ -3,7 +3,6 @@ import { invalid } from '../core/bounds.js';
 import { digest } from '../core/digest.js';
 import { idOfUser, keyText } from '../policy/caller-key.js';
 import { amountFor, amountOf, checkCostForm, isByUnit, unitsOf } from '../policy/cost.js';
-import { readLimit } from '../policy/read-limit.js';
 import { type Allowance, claimFor, type RuleClaim } from '../policy/rule.js';
 import { GLOBAL_KEY } from '../stores/claim.js';
 import { isOptions, readOptions } from './call-options.js';
@@ -11,18 +10,7 @@ import { select } from './selection.js';
 import type { ServiceTerms } from './service-terms.js';
 
 /** Counts nothing. Where no limit takes a cost, a claim on it still has the store remember the id. */
-const ID_KEEPER = readLimit(
-  { limit: 0, window: '1ms' },
-  {
-    id: 'id keeper',
-    place: '',
-    label: '',
-    defaultUnit: 'tokens',
-    dryRun: false,
-    onStoreError: 'deny',
-    quotaObstacle: undefined,
-  },
-);
+const ID_KEEPER = { limit: 0, window: '1ms' };
 
 /** A correction by hand, `recordUsage` or `refund`. Returns false if its id had been used. */
 export async function adjust(
@@ -39,17 +27,18 @@ export async function adjust(
   if (id !== undefined && typeof text !== 'string') throw invalid('id', 'a string or a number', id);
   if (chargedAt !== undefined && !(types.isDate(chargedAt) && chargedAt.getTime() >= 0))
     throw invalid('chargedAt', 'a valid Date', chargedAt);
-  const { engine, enabled } = terms.context;
+  const { engine, enabled, policies } = terms.context;
   if (!enabled) return true;
 
   const call = await select(terms, operation, caller, only);
   const priced = price(call.claims, cost);
   const owners = [...new Set(call.keys)].sort();
   if (owners.length === 0) owners.push(call.key ?? idOfUser(call.request?.user) ?? GLOBAL_KEY);
-  const isOnlyId = priced.length === 0 && text;
-  const claims = isOnlyId
-    ? [claimFor(ID_KEEPER, ID_KEEPER as Allowance, owners[0]).another(0, 'final')]
-    : priced;
+  const claims = [...priced];
+  if (priced.length === 0 && text) {
+    const [keeper] = policies.forOption('id keeper', ID_KEEPER).rules;
+    claims.push(claimFor(keeper, keeper as Allowance, owners[0]).another(0, 'final'));
+  }
   const marker =
     text && digest(JSON.stringify([operation, call.policies.toSorted(), owners, text]));
   for (const claim of claims)

@@ -106,36 +106,21 @@ export function decisionOf(claims: readonly RuleClaim[]): Decision {
   const lead = isLone ? claims[0] : leadOf(claims);
   const limits = isLone ? [statusOf(claims[0])] : claims.map(statusOf);
   const degraded = isLone ? claims[0].degraded : claims.some((claim) => claim.degraded);
-  if (lead && lead.retryAfterMs > 0 && isEnforced(lead))
-    return refusalBy(lead, claims, limits, degraded);
   const { limit, remaining, resetMs } = lead ?? UNLIMITED;
-  return { allowed: true, retryAfterMs: 0, limit, remaining, resetMs, limits, degraded };
+  const decision = { allowed: true, retryAfterMs: 0, limit, remaining, resetMs, limits, degraded };
+  if (lead && lead.retryAfterMs > 0 && isEnforced(lead)) refuse(decision, lead, claims);
+  return decision;
 }
 
 const UNLIMITED = { limit: Infinity, remaining: Infinity, resetMs: 0 };
 
-function refusalBy(
-  { calendar, retryAfterMs, limit, remaining, resetMs }: RuleClaim,
-  claims: readonly RuleClaim[],
-  limits: LimitStatus[],
-  degraded: boolean,
-): Decision {
-  const rateCode = retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
-  const code = calendar ? 'QUOTA_EXHAUSTED' : rateCode;
-  const decision: Decision = {
-    allowed: false,
-    code,
-    retryAfterMs,
-    limit,
-    remaining,
-    resetMs,
-    limits,
-    degraded,
-  };
-  if (!claims.every(isEnforced)) {
+function refuse(decision: Decision, lead: RuleClaim, claims: readonly RuleClaim[]): void {
+  const rateCode = lead.retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
+  decision.allowed = false;
+  decision.retryAfterMs = lead.retryAfterMs;
+  decision.code = lead.calendar ? 'QUOTA_EXHAUSTED' : rateCode;
+  if (!claims.every(isEnforced))
     enforcedRefusals.set(decision, violatedBy(decisionOf(claims.filter(isEnforced))));
-  }
-  return decision;
 }
 
 function statusOf(claim: RuleClaim): LimitStatus {

@@ -4,7 +4,7 @@ import { attempt, type Pending } from '../core/maybe-promise.js';
 import type { RuleClaim } from '../policy/rule.js';
 import { Deadline } from '../stores/shared/deadline.js';
 import { PATIENCE } from '../stores/shared/driver.js';
-import type { Operation, RunOptions, Store } from '../stores/store.js';
+import type { Operation, Store } from '../stores/store.js';
 import { Alerts } from './charge/alerts.js';
 import { Unsettled } from './charge/unsettled.js';
 import { logFault } from './telemetry/log.js';
@@ -29,9 +29,9 @@ export class Engine {
     this.alerts = new Alerts(store, reporter);
   }
 
-  run(operation: Operation, claims: readonly RuleClaim[], options?: RunOptions): Pending {
+  run(operation: Operation, claims: readonly RuleClaim[], isWaiting?: boolean): Pending {
     if (claims.length === 0) return;
-    const asking = this.store.run(operation, claims, options);
+    const asking = this.store.run(operation, claims, isWaiting);
     if (operation === 'charge' && !this.reporter.metrics) return asking;
     if (asking) return asking.then(this.noteMoves.bind(this, operation, claims));
     this.noteMoves(operation, claims);
@@ -57,7 +57,7 @@ export class Engine {
       await setImmediate();
       // A correction may still be working out its cost, and reach the store only then.
       await deadline.race(corrections.settled());
-      await deadline.race(Promise.all([corrections.settled(), this.store.flush()]));
+      await deadline.race(Promise.all([corrections.settled(), this.store.flush?.(deadline)]));
       await deadline.race(subscribers.settled());
     });
   }
@@ -72,7 +72,7 @@ export class Engine {
 
   async close(): Promise<void> {
     await this.drain();
-    this.store.close();
+    this.store.close?.();
     this.reporter.close();
   }
 

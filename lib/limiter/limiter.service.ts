@@ -153,9 +153,9 @@ export class LimiterService {
   }
 
   /** Asks the store now, within `storeTimeout`. It never rejects. */
-  health(): Promise<StoreHealth> {
+  async health(): Promise<StoreHealth> {
     const { enabled, engine } = this.#context;
-    return enabled ? engine.store.health() : Promise.resolve({ up: true });
+    return (enabled ? engine.store.health?.() : undefined) ?? { up: true };
   }
 
   /**

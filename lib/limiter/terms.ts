@@ -71,9 +71,7 @@ export abstract class Terms implements ResolutionOptions {
     this.engine = engine;
     this.items = compiled.length === 1 ? compiled[0].items : compiled.flatMap(({ items }) => items);
     this.steps = !enabled ? [] : exemption ? [exemption, ...this.items] : this.items;
-    this.policies = compiled
-      .map(({ scope }) => scope.label)
-      .filter((label, at, all) => all.indexOf(label) === at);
+    this.policies = [...new Set(compiled.map(({ scope }) => scope.label))];
     this.hasFunction = compiled.some(({ choose }) => choose);
   }
 

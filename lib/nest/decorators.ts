@@ -5,6 +5,7 @@ import type { FromRequest, RateLimitRequest, RequestBody, RequestUser } from '..
 import { admittedCall } from './calls/call.js';
 import { bindGuard } from './discovery/bindings.js';
 import { type Declarations, declare } from './discovery/declarations.js';
+import { hideParameterType } from './internals/framework.js';
 
 /** A cost that is estimated up front, and corrected once the handler has given its result. */
 export interface CostEstimate<Body = RequestBody, Result = RequestBody, User = RequestUser> {
@@ -140,9 +141,6 @@ export function Reserved(): ParameterDecorator {
     }
     declare(target, method, (declarations) => void (declarations.reserves = true));
     reservationParameter()(target, method, index);
-    // A ValidationPipe that checks custom decorators would try to make a Reservation of its own.
-    const types = Reflect.getOwnMetadata('design:paramtypes', target, method) as
-      unknown[] | undefined;
-    types?.splice(index, 1, Object);
+    hideParameterType(target, method, index);
   };
 }

@@ -6,7 +6,6 @@ import {
   Optional,
 } from '@nestjs/common';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import type { LogThrottle } from '../limiter/telemetry/log.js';
 import { whileDeciding } from '../transports/rpc.js';
 import { Call } from './calls/call.js';
 import { isDecorated } from './discovery/declarations.js';
@@ -18,19 +17,16 @@ import { noteGlobalReach } from './internals/hybrid-stand-in.js';
  * The guards of one call share an execution context, so that carries the call between them. It is
  * `null` for a handler that has no limits, and undefined until the first guard has run.
  */
-export const CALL = Symbol('rate limited call');
+const CALL = Symbol('rate limited call');
 
-export type SharedContext = ExecutionContext & { [CALL]?: Call | null };
+type SharedContext = ExecutionContext & { [CALL]?: Call | null };
 
 /** The app's first global guard. It starts each call that has limits. */
 export class EarlyGuard implements CanActivate {
-  constructor(
-    private readonly plans: PlanRegistry,
-    private readonly throttle: LogThrottle,
-  ) {}
+  constructor(private readonly plans: PlanRegistry) {}
 
   canActivate(context: ExecutionContext): MaybePromise<boolean> {
-    if (context.getType() === 'rpc') noteGlobalReach(context, this.throttle);
+    if (context.getType() === 'rpc') noteGlobalReach(context);
     return this.begin(context);
   }
 

@@ -4,7 +4,7 @@ import type { Duration, Flag, Numeric, Policy } from '../policy/limit.js';
 import type { FromRequest, RateLimitRequest } from '../policy/request.js';
 import type { RateLimitStore } from '../stores/store.js';
 import type { HeaderFunction } from '../transports/headers/header-function.js';
-import type { HeaderStyle } from '../transports/headers/header-style.js';
+import type { HeaderStyle } from '../transports/headers/styles.js';
 
 /** The token of the module's options. A test can override it, as with `{ enabled: false }`. */
 export const RATE_LIMIT_OPTIONS: unique symbol = Symbol('RATE_LIMIT_OPTIONS');

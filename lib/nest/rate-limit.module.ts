@@ -16,29 +16,26 @@ import { LimiterFactory } from '../limiter/limiter.factory.js';
 import { LimiterService } from '../limiter/limiter.service.js';
 import { Explorer } from './discovery/explorer.js';
 import { EarlyGuard, RateLimitGuard } from './guards.js';
-import { bindBeforeTheApp, globalGuardsOf } from './internals/framework.js';
+import { bindBeforeTheApp } from './internals/framework.js';
 import {
   RATE_LIMIT_OPTIONS,
   type RateLimitAsyncOptions,
   type RateLimitOptions,
   type RateLimitOptionsFactory,
 } from './options.js';
-import { PlatformBinding } from './platform-binding.js';
 import { RateLimitFilter } from './rate-limit.filter.js';
 import { Runtime } from './runtime.js';
-import { readSettings } from './settings.js';
 
 const PROVIDERS: Provider[] = [
-  provide(
-    Runtime,
-    [RATE_LIMIT_OPTIONS, HttpAdapterHost],
-    (options, host) => new Runtime(readSettings(options), host),
-  ),
+  provide(Runtime, [RATE_LIMIT_OPTIONS, HttpAdapterHost]),
   provide(Explorer, [DiscoveryService, Runtime], (discovery, runtime) =>
     new Explorer(discovery, runtime).prepared(),
   ),
-  provide(EarlyGuard, [Explorer, Runtime, ApplicationConfig, HttpAdapterHost], bindGlobally),
-  provide(PlatformBinding, [Runtime, HttpAdapterHost, DiscoveryService]),
+  provide(EarlyGuard, [Explorer, ApplicationConfig, HttpAdapterHost], (explorer, config, host) => {
+    const guard = new EarlyGuard((explorer as Explorer).registry);
+    bindBeforeTheApp(config, guard, new RateLimitFilter(host));
+    return guard;
+  }),
   provide(LimiterService, [Runtime]),
   provide(LimiterFactory, [Runtime]),
   RateLimitGuard,
@@ -53,22 +50,6 @@ function provide(
 }
 
 let registrations = 0;
-
-function bindGlobally(
-  explorer: Explorer,
-  runtime: Runtime,
-  config: ApplicationConfig,
-  host: HttpAdapterHost,
-): EarlyGuard {
-  if (globalGuardsOf(config).some((guard) => guard instanceof EarlyGuard)) {
-    throw new Error(
-      'RateLimitModule is imported twice. It is global: keep one forRoot(), in the root module',
-    );
-  }
-  const guard = new EarlyGuard(explorer.registry, runtime.engine.reporter.throttle);
-  bindBeforeTheApp(config, guard, new RateLimitFilter(host));
-  return guard;
-}
 
 /**
  * Import it once, in the root module. It is global, binds the guard by itself, and provides

@@ -5,24 +5,28 @@ import type {
   OnModuleInit,
 } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
+import { optionalReader, readFlag, readFunction, readWhole } from '../core/loose-input.js';
 import { Engine } from '../limiter/engine.js';
 import { logger, LogThrottle } from '../limiter/telemetry/log.js';
 import { Metrics } from '../limiter/telemetry/metrics.js';
 import { Reporter } from '../limiter/telemetry/reporter.js';
 import type { LimiterContext } from '../limiter/terms.js';
-import type { PolicyRegistry } from '../policy/policy-registry.js';
+import { PolicyRegistry } from '../policy/policy-registry.js';
+import { readOutagePolicy } from '../policy/read-limit.js';
+import type { FromRequest } from '../policy/request.js';
 import { Exemption } from '../policy/resolution.js';
 import { MemoryStore } from '../stores/memory-store.js';
+import { readAddressHeader } from '../transports/address/address-header.js';
 import { AddressKeys } from '../transports/address/address-key.js';
 import { AddressReader } from '../transports/address/address-reader.js';
-import { platformTrust } from '../transports/address/proxy-trust.js';
+import { platformTrust, readProxyTrust } from '../transports/address/proxy-trust.js';
 import { LimitHeaders } from '../transports/headers/limit-headers.js';
 import { RequestReader } from '../transports/request-reader.js';
 import { BeforeRouting } from './before-routing.js';
 import { afterServerCloses } from './internals/framework.js';
-import type { Settings } from './settings.js';
+import { readClock, readMeter, readModuleOptions, readStore, readTimeout } from './settings.js';
 
-/** The parts that one app's guard, service and factory share, put together from its settings. */
+/** The parts that one app's guard, service and factory share, put together from its options. */
 export class Runtime
   implements LimiterContext, OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown
 {
@@ -34,46 +38,48 @@ export class Runtime
   readonly dryRun: boolean;
   readonly exemption: Exemption | undefined;
   readonly beforeRouting: BeforeRouting | undefined;
-  /** Whether counts are kept outside the process, where they can be out of reach. */
-  readonly hasSharedStore: boolean;
 
+  /** @param options The module's. It throws if they are bad. */
   constructor(
-    settings: Settings,
-    private readonly host: HttpAdapterHost,
+    options: unknown,
+    readonly host: HttpAdapterHost,
   ) {
-    const { store = new MemoryStore(), meter, clock, timeoutMs, policies } = settings;
-    const { onStoreError, dryRun } = policies.defaults;
-    const observer = new Reporter(
-      onStoreError,
-      meter && new Metrics(meter, store.kind),
-      new LogThrottle(clock),
-    );
-    this.engine = new Engine(store.open({ clock, timeoutMs, observer }), observer, timeoutMs);
+    const fields = readModuleOptions(options);
+    const optional = optionalReader(fields, 'RateLimitModule');
+    const chosen = optional('store', undefined, readStore);
+    const enabled = (this.enabled = optional('enabled', true, readFlag));
+    const dryRun = (this.dryRun = optional('dryRun', false, readFlag));
+    const onStoreError = optional('onStoreError', 'local', readOutagePolicy);
+    const hasStore = chosen !== undefined || !enabled;
+    this.policies = new PolicyRegistry(fields, { dryRun, onStoreError, hasStore });
+    const skip = optional('skip', undefined, readFunction<FromRequest<unknown>>);
+    this.exemption = skip && new Exemption(skip, dryRun);
 
-    const keys = new AddressKeys(settings.ipv6Prefix);
     const addresses = new AddressReader(
-      keys,
-      settings.trust,
-      settings.addressHeader,
+      new AddressKeys(optional('ipv6Prefix', 56, (value, at) => readWhole(value, 1, 128, at))),
+      optional('trustProxy', undefined, readProxyTrust),
+      optional('addressHeader', undefined, readAddressHeader),
       platformTrust(() => host.httpAdapter?.getInstance()),
     );
-    this.reader = new RequestReader(addresses, settings.findUser);
-    this.policies = policies;
-    this.headers = new LimitHeaders(settings.headers, (where, error) =>
-      observer.fault(where, error),
-    );
-    this.enabled = settings.enabled;
-    this.dryRun = dryRun;
-    this.exemption = settings.skip && new Exemption(settings.skip, dryRun);
-    this.hasSharedStore = !(store instanceof MemoryStore);
-    this.beforeRouting =
-      settings.beforeRouting &&
-      new BeforeRouting(settings.beforeRouting, this, addresses, this.headers);
-    if (!settings.store && settings.enabled) warnOfWorkers();
+    this.reader = new RequestReader(addresses, optional('user', undefined, readFunction));
+    this.headers = new LimitHeaders(fields.headers, (...fault) => observer.fault(...fault));
+
+    const store = chosen ?? new MemoryStore();
+    const clock = optional('clock', undefined, readClock);
+    const timeoutMs = optional('storeTimeout', 500, readTimeout);
+    const meter = optional('meter', undefined, readMeter);
+    const metrics = meter && new Metrics(meter, store.kind);
+    const observer = new Reporter(onStoreError, metrics, new LogThrottle(clock));
+    this.engine = new Engine(store.open({ clock, timeoutMs, observer }), observer, timeoutMs);
+    this.beforeRouting = optional('beforeRouting', undefined, (policy) => {
+      const compiled = this.policies.forOption('beforeRouting', policy);
+      return new BeforeRouting(compiled, this, addresses, this.headers);
+    });
+    if (!hasStore) warnOfWorkers();
   }
 
   async onModuleInit(): Promise<void> {
-    if (this.enabled) await this.engine.store.start();
+    if (this.enabled) await this.engine.store.start?.();
   }
 
   /**

@@ -15,7 +15,7 @@ export interface HandlerName {
 }
 
 /** What the module's options say of every limit. */
-export interface PolicyDefaults {
+interface PolicyDefaults {
   dryRun: boolean;
   onStoreError: OutagePolicy;
   /** Whether the app has chosen where its counts are kept, or counts nothing. */
@@ -38,22 +38,14 @@ export class PolicyRegistry {
   readonly named = new Map<string, CompiledPolicy>();
   readonly always: CompiledPolicy | undefined;
   private readonly default: unknown;
-  private readonly compilerNamed = memoize((label) =>
-    this.compilerFor(
-      {
-        id: `policy ${label}`,
-        place: `The policy ${show(label)}`,
-        label,
-        namePrefix: label,
-        defaultUnit: 'tokens',
-      },
-      true,
-    ),
-  );
+  private readonly compilerNamed = memoize((label) => {
+    const scope = { id: `policy ${label}`, place: `The policy ${show(label)}`, label };
+    return this.compilerFor({ ...scope, namePrefix: label, defaultUnit: 'tokens' });
+  });
 
   constructor(
     options: Record<string, unknown>,
-    readonly defaults: PolicyDefaults,
+    private readonly defaults: PolicyDefaults,
   ) {
     const { policies = {}, always } = options;
     if (!isRecord(policies)) throw invalid('The policies option', 'an object by name', policies);
@@ -78,27 +70,19 @@ export class PolicyRegistry {
   /** An option of the module that is one budget for the whole app. */
   forOption(option: string, policy: unknown): CompiledPolicy {
     const scope = { id: option, place: `The ${option} option`, label: option, namePrefix: option };
-    return this.compile(policy, { ...scope, defaultUnit: 'requests' }, true);
+    return this.compile(policy, { ...scope, defaultUnit: 'requests' });
   }
 
   /** An argument of `@RateLimit`. */
   forHandler(policy: unknown, { id, label }: HandlerName): CompiledPolicy {
     const place = `@RateLimit on ${label}`;
-    return this.compile(
-      policy,
-      { id: `handler ${id}`, place, label, defaultUnit: 'tokens' },
-      false,
-    );
+    return this.compile(policy, { id: `handler ${id}`, place, label, defaultUnit: 'tokens' });
   }
 
   defaultFor({ id, label }: HandlerName): CompiledPolicy | undefined {
     if (this.default === undefined) return undefined;
-    const place = `The default option${label && ` on ${label}`}`;
-    return this.compile(
-      this.default,
-      { id: `handler ${id}`, place, label, defaultUnit: 'requests' },
-      false,
-    );
+    const scope = { id: `handler ${id}`, place: `The default option${label && ` on ${label}`}` };
+    return this.compile(this.default, { ...scope, label, defaultUnit: 'requests' });
   }
 
   /** Throws if there is none. */
@@ -111,14 +95,15 @@ export class PolicyRegistry {
     );
   }
 
-  private compile(policy: unknown, scope: OwnScope, hasLastingId: boolean): CompiledPolicy {
+  private compile(policy: unknown, scope: OwnScope): CompiledPolicy {
     if (typeof policy === 'string') return this.find(policy.trim(), scope.place);
-    return new CompiledPolicy(policy, this.compilerFor(scope, hasLastingId));
+    return new CompiledPolicy(policy, this.compilerFor(scope));
   }
 
-  private compilerFor(scope: OwnScope, hasLastingId: boolean): RuleCompiler {
+  private compilerFor(scope: OwnScope): RuleCompiler {
     const { dryRun, onStoreError, hasStore } = this.defaults;
-    const quotaObstacle = !hasLastingId ? NEEDS_NAME : hasStore ? undefined : NEEDS_STORE;
+    // Only a scope that has a name of its own outlasts the renaming of a handler.
+    const quotaObstacle = !scope.namePrefix ? NEEDS_NAME : hasStore ? undefined : NEEDS_STORE;
     return new RuleCompiler({ ...scope, dryRun, onStoreError, quotaObstacle });
   }
 }

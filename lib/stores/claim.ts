@@ -129,22 +129,15 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     this.cost = 1;
   }
 
-  /** A new claim that asks the same. */
+  /** With its question and its answer. */
   copy(): Claim<Rule> {
-    const claim = this.another(this.cost, this.spending);
-    claim.pending = this.pending;
-    claim.blockMs = this.blockMs;
-    claim.corrects = this.corrects;
-    claim.adjustment = this.adjustment;
-    return claim;
+    return Object.assign(this.another(this.cost), this);
   }
 
   /** The claim that refunds all that this one was charged. */
   reversal(): Claim<Rule> {
-    const refund = this.another(this.amount);
-    refund.pending = this.pending;
-    refund.corrects = this.receipt;
-    return refund;
+    const { amount, pending, receipt } = this;
+    return Object.assign(this.another(amount), { pending, corrects: receipt });
   }
 
   /** Takes over how the key stands from a later claim on it. */

@@ -6,13 +6,7 @@ import { readFields, readWhole } from '../core/loose-input.js';
 import type { Budget, Claim } from './claim.js';
 import { type Account, type Accounts, perform } from './ledger.js';
 import { isMarker, withMarkers } from './markers.js';
-import {
-  type Operation,
-  RateLimitStore,
-  type Store,
-  type StoreHealth,
-  type StoreSettings,
-} from './store.js';
+import { type Operation, RateLimitStore, type Store, type StoreSettings } from './store.js';
 
 /** Options of {@link MemoryStore}. */
 export interface MemoryStoreOptions {
@@ -63,16 +57,6 @@ class LocalStore implements Store, Accounts {
     this.keyspace = this.newKeyspace();
     this.lastBudget = this.lastTable = undefined;
   }
-
-  async start(): Promise<void> {}
-
-  async health(): Promise<StoreHealth> {
-    return { up: true };
-  }
-
-  async flush(): Promise<void> {}
-
-  close(): void {}
 
   private openOther(claim: Claim): Account {
     const { budget, key } = claim;

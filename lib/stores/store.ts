@@ -2,6 +2,7 @@ import { ServiceUnavailableException } from '@nestjs/common';
 import type { Clock } from '../core/clock.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Claim } from './claim.js';
+import type { Deadline } from './shared/deadline.js';
 
 /**
  * - `charge` charges all of its claims or none. `peek` only tells how that would go.
@@ -36,28 +37,27 @@ export interface StoreHealth {
   error?: Error;
 }
 
-export interface RunOptions {
-  /** The charge is for a call that waits its turn, so only the store itself may refuse it. */
-  readonly isWaiting: boolean;
-}
-
-/** The private interface between the limiter and every store. */
+/** The private interface between the limiter and every store. Memory needs only `run`. */
 export interface Store {
-  /** Writes an answer into each claim. It returns a promise only if it has to ask a server. */
-  run(operation: Operation, claims: readonly Claim[], options?: RunOptions): MaybePromise<void>;
+  /**
+   * Writes an answer into each claim. It returns a promise only if it has to ask a server.
+   *
+   * @param isWaiting The charge is for a call that waits its turn, so only the server may refuse it.
+   */
+  run(operation: Operation, claims: readonly Claim[], isWaiting?: boolean): MaybePromise<void>;
   /**
    * Has a cost delivered that was decided at `time` without the server, and is final. A negative
-   * amount takes some of that back. Only a store that gives `'unsent'` receipts has it.
+   * amount takes some of that back.
    */
   owe?(claim: Claim, amount: number, time: number): void;
   /** Rejects if the store can never work. One that is merely down is no reason. */
-  start(): Promise<void>;
+  start?(): Promise<void>;
   /** Never rejects. */
-  health(): Promise<StoreHealth>;
-  /** Waits a bounded time for the corrections that are under way. It never rejects. */
-  flush(): Promise<void>;
+  health?(): Promise<StoreHealth>;
+  /** Waits for the corrections that are under way. It never rejects, and gives up at `deadline`. */
+  flush?(deadline: Deadline): Promise<void>;
   /** Stops background work, and reports what could not be delivered. It never closes a client. */
-  close(): void;
+  close?(): void;
 }
 
 export interface StoreObserver {

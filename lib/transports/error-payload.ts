@@ -24,6 +24,5 @@ export function replyOf(exception: HttpException): ErrorPayload & { status: 'err
 /** What a client is told of one of this package's exceptions where there is no HTTP status. */
 export function payloadOf(exception: HttpException): ErrorPayload {
   const { message } = exception;
-  if (exception instanceof RateLimitException) return { message, ...exception.extensions };
-  return { message, code: exception.getStatus() === 400 ? 'BAD_REQUEST' : 'SERVICE_UNAVAILABLE' };
+  return { message, ...(exception as InstanceType<(typeof OWN_EXCEPTIONS)[number]>).extensions };
 }

@@ -2,7 +2,7 @@ import type { HttpException } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { inBackground } from '../core/background.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { logger, type LogThrottle } from '../limiter/telemetry/log.js';
+import { logger, LogThrottle } from '../limiter/telemetry/log.js';
 import { payloadOf, replyOf } from './error-payload.js';
 import { keepInGroup, isKafka } from './kafka.js';
 import { takeDelivery } from './rabbitmq.js';
@@ -15,6 +15,7 @@ const OUTAGE_HOLD_MS = 1000;
 class Holds {
   isClosing = false;
   readonly releases = new Set<() => void>();
+  readonly throttle = new LogThrottle();
 
   /** Calls back after `delayMs`, or when the server closes. Returns how to call that off. */
   add(delayMs: number, onRelease: () => void): () => void {
@@ -37,7 +38,6 @@ interface Event {
   readonly server: object;
   /** `Class.method` of each handler that it has reached. */
   readonly handlers: Set<string>;
-  throttle?: LogThrottle;
 }
 
 /** By the transporter's context, which is all that an exception filter is given. */
@@ -53,15 +53,9 @@ export function noteEvent(server: object, context: unknown): void {
   if (context instanceof Object) events.set(context, { server, handlers: new Set() });
 }
 
-export function isEvent(context: unknown): boolean {
-  return events.has(context as object);
-}
-
-export function noteHandler(context: unknown, label: string, throttle: LogThrottle): void {
-  const event = events.get(context as object);
-  if (!event) return;
-  event.handlers.add(label);
-  event.throttle = throttle;
+/** Returns undefined for a message that is not an event. */
+export function handlersOfEvent(context: unknown): Set<string> | undefined {
+  return events.get(context as object)?.handlers;
 }
 
 export function noteListening(server: object): void {
@@ -132,18 +126,13 @@ function holdFor(exception: HttpException): number | undefined {
   return retryAfterMs ? Math.min(retryAfterMs, LONGEST_HOLD_MS) : undefined;
 }
 
-function logRefusal(
-  { server, handlers, throttle }: Event,
-  exception: HttpException,
-  fate: string,
-): void {
+function logRefusal({ server, handlers }: Event, exception: HttpException, fate: string): void {
+  const { throttle, isClosing } = holdsOf(server);
   const refused = exception instanceof RateLimitException ? exception.request?.handler : '';
   const handler = refused || [...handlers].join(' or ');
-  if (!throttle?.allows(`event for ${handler}`)) return;
+  if (!throttle.allows(handler)) return;
   const { code, message } = payloadOf(exception);
-  const reason = holdsOf(server).isClosing
-    ? 'the app is closing'
-    : `${code}: ${JSON.stringify(message)}`;
+  const reason = isClosing ? 'the app is closing' : `${code}: ${JSON.stringify(message)}`;
   logger.warn(
     `An event for ${handler} was refused, and is ${fate} (${reason}). ` +
       'Any more in the next minute are not logged.',

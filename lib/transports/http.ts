@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import { detached } from '../core/background.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { writeRetryHeaders } from './headers/header-style.js';
+import { writeRetryHeaders } from './headers/styles.js';
 import {
   type HeaderTarget,
   type OnResponseEnd,

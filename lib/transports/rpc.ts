@@ -1,7 +1,7 @@
 import { Socket } from 'node:net';
 import { throwError } from 'rxjs';
 import { isOwnException, replyOf } from './error-payload.js';
-import { isEvent, refuseEvent, whenClosing } from './events.js';
+import { handlersOfEvent, refuseEvent, whenClosing } from './events.js';
 import {
   addGrpcStatus,
   failCall,
@@ -42,7 +42,8 @@ export const rpc: Transport = {
   watchResponse: watchStreamResponse,
   watchClient(args, onLeave) {
     // An event goes on without its sender. It only leaves a line, so that its server can close.
-    if (isEvent(args[1])) return whenClosing(args[1], () => undecided.has(args) && onLeave());
+    if (handlersOfEvent(args[1]))
+      return whenClosing(args[1], () => undecided.has(args) && onLeave());
     return watchCaller(args, onLeave) ?? watchTcpClient(args[1], onLeave);
   },
   deliver(exception, host) {

@@ -1,4 +1,16 @@
-import { Controller, Get } from '@nestjs/common';
+import {
+  Catch,
+  Controller,
+  Get,
+  HttpCode,
+  mixin,
+  Post,
+  RequestMethod,
+  UseFilters,
+  UseGuards,
+  UseInterceptors,
+  Version,
+} from '@nestjs/common';
 import { ObjectType, Query, ResolveField, ResolveReference, Resolver } from '@nestjs/graphql';
 import { EventPattern, GrpcMethod, MessagePattern } from '@nestjs/microservices';
 import { ApiResponse } from '@nestjs/swagger';
@@ -6,7 +18,7 @@ import { SubscribeMessage, WebSocketGateway, WebSocketServer } from '@nestjs/web
 import { RateLimit } from 'nestjs-token-limiter';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { EarlyGuard } from '../../lib/nest/guards.js';
-import { NEST } from '../../lib/nest/internals/framework.js';
+import { lastingNameOf, NEST } from '../../lib/nest/internals/framework.js';
 import { PLATFORMS, startApp } from '../support/app.js';
 import { startGraphql } from './support/graphql.js';
 import { NEST_MAJOR } from './support/version.js';
@@ -25,23 +37,6 @@ function rename(key: string) {
 }
 
 describe('start-up stops if Nest renames', () => {
-  it.each([
-    '__guards__',
-    '__interceptors__',
-    '__exceptionFilters__',
-    '__filterCatchExceptions__',
-    '__httpCode__',
-    '__version__',
-    'method',
-    'path',
-    'host',
-  ])('%s', async (key) => {
-    rename(key);
-    await expect(startApp({ options: { default: BY_USER } })).rejects.toThrow(
-      `does not find the metadata '${key}' in this version of Nest`,
-    );
-  });
-
   it.each([
     [NEST.rpcHandler, () => [Controller(), MessagePattern('job')], 'controllers'],
     [NEST.gateway, () => [WebSocketGateway(), SubscribeMessage('job')], 'providers'],
@@ -82,9 +77,34 @@ it.each(PLATFORMS)('a late limit that finds no request admits nobody, on %s', as
   expect(logs.error).toEqual([expect.stringContaining('the request that its first guard saw')]);
 });
 
-describe("the optional packages' decorators write the keys that are read", () => {
+describe("Nest's decorators write the keys that are read", () => {
   const read = (key: keyof typeof NEST, target: object) => Reflect.getMetadata(NEST[key], target);
   const methodOf = (type: Function, name: string) => type.prototype[name];
+
+  const enhancer = { canActivate: () => true, intercept: () => ({}) as never, catch() {} };
+  it.each([
+    ['guards', UseGuards(enhancer), [enhancer]],
+    ['interceptors', UseInterceptors(enhancer), [enhancer]],
+    ['filters', UseFilters(enhancer), [enhancer]],
+    ['httpMethod', Post(), RequestMethod.POST],
+    ['path', Post('chat'), 'chat'],
+    ['httpCode', HttpCode(202), 202],
+    ['version', Version('2'), '2'],
+  ] as const)('@nestjs/common, for %s', (key, decorator, value) => {
+    class Routes {
+      @decorator post() {}
+    }
+    expect(read(key, methodOf(Routes, 'post'))).toEqual(value);
+  });
+
+  it('@nestjs/common, on a class', () => {
+    @Controller({ host: 'example.test' })
+    @Catch(RangeError)
+    class Routes {}
+    expect(read('host', Routes)).toBe('example.test');
+    expect(read('caughtExceptions', Routes)).toEqual([RangeError]);
+    expect(lastingNameOf(mixin(class {}))).toBe('Mixin');
+  });
 
   it.each([
     [MessagePattern('job'), 'job'],

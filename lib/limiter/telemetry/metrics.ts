@@ -34,7 +34,29 @@ export interface MetricsMeter {
 
 const LATENCY_BOUNDS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
 
-/** The OpenTelemetry instruments. Attributes come from configuration, and never from a caller. */
+const IN_UNITS = 'in the unit of each limit';
+const OUTCOMES = ['allowed', 'refused', 'would_refuse'] as const;
+
+const LONGEST_DELAY_MS = 1000;
+
+/** Bounds the memory, and the pause that handing the sums over makes. */
+const MAX_LIMITS = 256;
+
+/** What has happened on one limit since it was last reported. */
+class LimitSums {
+  readonly decided = { allowed: 0, refused: 0, would_refuse: 0 };
+  /** Without the store. */
+  readonly degraded = { allowed: 0, refused: 0, would_refuse: 0 };
+  charged = 0;
+  refunded = 0;
+
+  constructor(readonly rule: Rule) {}
+}
+
+/**
+ * The OpenTelemetry instruments. Attributes come from configuration, and never from a caller. It adds
+ * up between reports, since one `add` to a counter takes as long as ten decisions.
+ */
 export class Metrics {
   private readonly decisions: Counter;
   private readonly charged: Counter;
@@ -42,25 +64,19 @@ export class Metrics {
   private readonly latency: Histogram;
   private readonly storeStatus: ObservableUpDownCounter;
   private readonly storeAttributes: Attributes;
-  private readonly sums = new MetricSums((sums) => this.report(sums));
+  private sums = new Map<string, LimitSums>();
+  private timer: NodeJS.Timeout | undefined;
   private nodesDown = 0;
   /** From then on no collection asks for the sums, and the process may end before their timer. */
   private isClosed = false;
 
   constructor(meter: MetricsMeter, storeKind: string) {
     this.storeAttributes = { 'rate_limit.store.type': storeKind };
-    this.decisions = meter.createCounter('rate_limit.decisions', {
-      description: 'Requests judged, once for each limit.',
-      unit: '{decision}',
-    });
-    this.charged = meter.createCounter('rate_limit.charged_tokens', {
-      description: 'Amounts charged, in the unit of each limit.',
-      unit: '{token}',
-    });
-    this.refunded = meter.createCounter('rate_limit.refunded_tokens', {
-      description: 'Amounts given back, in the unit of each limit.',
-      unit: '{token}',
-    });
+    const counter = (name: string, unit: string, description: string): Counter =>
+      meter.createCounter(`rate_limit.${name}`, { description, unit });
+    this.decisions = counter('decisions', '{decision}', 'Requests judged, once for each limit.');
+    this.charged = counter('charged_tokens', '{token}', `Amounts charged, ${IN_UNITS}.`);
+    this.refunded = counter('refunded_tokens', '{token}', `Amounts given back, ${IN_UNITS}.`);
     this.latency = meter.createHistogram('rate_limit.store.duration', {
       description: 'Time until a shared store answered a batch of operations.',
       unit: 's',
@@ -76,20 +92,20 @@ export class Metrics {
   decided(claims: readonly RuleClaim[]): void {
     for (let index = 0; index < claims.length; index++) {
       const { retryAfterMs, degraded, rule } = claims[index];
-      const sums = this.sums.of(claims[index]);
+      const sums = this.sumsOf(claims[index]);
       const refusal = rule.dryRun ? 'would_refuse' : 'refused';
       (degraded ? sums.degraded : sums.decided)[retryAfterMs === 0 ? 'allowed' : refusal]++;
     }
-    if (this.isClosed) this.sums.flush();
+    if (this.isClosed) this.flush();
   }
 
   moved(way: 'charged' | 'refunded', claims: readonly RuleClaim[]): void {
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
       const { amount } = claim;
-      if (amount !== 0 && !claim.budget.holdsSlots) this.sums.of(claim)[way] += amount;
+      if (amount !== 0 && !claim.budget.holdsSlots) this.sumsOf(claim)[way] += amount;
     }
-    if (this.isClosed) this.sums.flush();
+    if (this.isClosed) this.flush();
   }
 
   storeAnswered(seconds: number): void {
@@ -102,8 +118,29 @@ export class Metrics {
 
   close(): void {
     this.isClosed = true;
-    this.sums.flush();
+    this.flush();
     this.storeStatus.removeCallback(this.observeStore);
+  }
+
+  private sumsOf({ rule, budget }: RuleClaim): LimitSums {
+    let sums = this.sums.get(budget.id);
+    if (sums) return sums;
+    if (this.sums.size === MAX_LIMITS) this.flush();
+    this.timer ??= inBackground(LONGEST_DELAY_MS, () => this.flush());
+    this.sums.set(budget.id, (sums = new LimitSums(rule)));
+    return sums;
+  }
+
+  private flush(): void {
+    const { sums } = this;
+    this.sums = new Map();
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    try {
+      for (const each of sums.values()) this.report(each);
+    } catch (error) {
+      logFault('The meter', error);
+    }
   }
 
   private report({ rule, decided, degraded, charged, refunded }: LimitSums): void {
@@ -126,58 +163,11 @@ export class Metrics {
 
   /** The SDK calls this before it reads any counter, so each collection is up to date. */
   private readonly observeStore: Observer = (result) => {
-    this.sums.flush();
+    this.flush();
     const current = this.nodesDown === 0 ? 'up' : 'down';
     for (const state of ['up', 'down']) {
       const attributes = { ...this.storeAttributes, 'rate_limit.store.state': state };
       result.observe(state === current ? 1 : 0, attributes);
     }
   };
-}
-
-export const OUTCOMES = ['allowed', 'refused', 'would_refuse'] as const;
-
-const LONGEST_DELAY_MS = 1000;
-
-/** Bounds the memory, and the pause that handing them over makes. */
-const MAX_LIMITS = 256;
-
-/** What has happened on one limit since it was last reported. */
-export class LimitSums {
-  readonly decided = { allowed: 0, refused: 0, would_refuse: 0 };
-  /** Without the store. */
-  readonly degraded = { allowed: 0, refused: 0, would_refuse: 0 };
-  charged = 0;
-  refunded = 0;
-
-  constructor(readonly rule: Rule) {}
-}
-
-/** Adds up between reports, since one `add` to an OpenTelemetry counter takes as long as ten decisions. */
-export class MetricSums {
-  private byBudget = new Map<string, LimitSums>();
-  private timer: NodeJS.Timeout | undefined;
-
-  constructor(private readonly report: (sums: LimitSums) => void) {}
-
-  of({ rule, budget }: RuleClaim): LimitSums {
-    let sums = this.byBudget.get(budget.id);
-    if (sums) return sums;
-    if (this.byBudget.size === MAX_LIMITS) this.flush();
-    this.timer ??= inBackground(LONGEST_DELAY_MS, () => this.flush());
-    this.byBudget.set(budget.id, (sums = new LimitSums(rule)));
-    return sums;
-  }
-
-  flush(): void {
-    const { byBudget } = this;
-    this.byBudget = new Map();
-    clearTimeout(this.timer);
-    this.timer = undefined;
-    try {
-      for (const sums of byBudget.values()) this.report(sums);
-    } catch (error) {
-      logFault('The meter', error);
-    }
-  }
 }

@@ -3,19 +3,18 @@ import type { Pending } from '../../core/maybe-promise.js';
 import { sharedListener } from '../../core/shared-listener.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import { isRefused, SLOT_WAIT_MS } from '../../stores/claim.js';
-import type { RunOptions } from '../../stores/store.js';
 import { leadOf } from '../decision.js';
 import { Line, lineIdOf, type Wait, Waiter } from './line.js';
 
 type Run = (
   operation: 'charge' | 'peek',
   claims: readonly RuleClaim[],
-  options?: RunOptions,
+  isWaiting?: boolean,
 ) => Pending;
 
 const MAX_LINE_LENGTH = 10_000;
 
-const WAITING = { isWaiting: true };
+const WAITING = true;
 
 const whenAborted = sharedListener<AbortSignal>((signal, listener) =>
   signal.addEventListener('abort', listener, { once: true }),

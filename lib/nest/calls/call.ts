@@ -152,7 +152,7 @@ export class Call implements RequestSource, AttemptOwner {
       if (plan.reserves) this.reservation = attempt.reservation;
       Anchor.attach(plan.transport.anchorOf(this.args), this);
       // Where nothing would show that the handler starts, it is taken to.
-      if (plan.lacks.has('interceptors')) this.run(() => {}, undefined, []);
+      if (plan.lacks.includes('interceptors')) this.run(() => {}, undefined, []);
     }
     this.stopped();
     return true;
@@ -166,7 +166,7 @@ export class Call implements RequestSource, AttemptOwner {
     if (charge?.dependsOnEnd) this.follow();
     this.stopped('failed', error);
     const reason =
-      this.plan.lacks.has('filters') && isOwnException(error) ? toGraphqlError(error) : error;
+      this.plan.lacks.includes('filters') && isOwnException(error) ? toGraphqlError(error) : error;
     return Promise.resolve(rejection(reason));
   }
 

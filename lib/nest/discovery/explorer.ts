@@ -1,31 +1,31 @@
-import type { OnModuleInit } from '@nestjs/common';
+import type { OnApplicationBootstrap, OnModuleInit } from '@nestjs/common';
 import type { DiscoveryService } from '@nestjs/core';
-import { checkNestInternals, graphqlOptionsIn, type Wrapper } from '../internals/framework.js';
+import { graphqlOptionsIn, type Wrapper } from '../internals/framework.js';
 import { wrapHandler } from '../internals/handler-wrapper.js';
+import { observeMicroservices } from '../internals/servers.js';
 import type { Runtime } from '../runtime.js';
-import { bindPlan, bindServers, bindTransport, unbindGuard } from './bindings.js';
-import { asksForLimits, methodDeclarations } from './declarations.js';
+import { bindPlan, bindPlatform, bindTransport, unbindGuard } from './bindings.js';
+import { isTsRestHandler } from './declarations.js';
 import { type Handler, handlersOf } from './handlers.js';
 import { documentRoutes, undocument } from './openapi.js';
 import { PlanRegistry } from './plan-registry.js';
 import { Plan } from './plan.js';
-import { isTsRestHandler } from './ts-rest.js';
 
 /** Finds the app's handlers at start-up, has each one planned, and binds what its plan needs. */
-export class Explorer implements OnModuleInit {
+export class Explorer implements OnModuleInit, OnApplicationBootstrap {
   readonly registry: PlanRegistry;
 
   private readonly seen = new Set<unknown>();
   private readonly plans: Plan[] = [];
   private readonly idCounts = new Map<string, number>();
   private hasMessageHandlers = false;
+  private isPlatformBound = false;
 
   /** This runs while providers are being made, which is before Nest reads any handler's guards. */
   constructor(
     private readonly discovery: DiscoveryService,
     private readonly runtime: Runtime,
   ) {
-    checkNestInternals();
     this.registry = new PlanRegistry(runtime.policies.hasDefaults);
     const classOf = (wrapper: Wrapper): unknown =>
       wrapper.inject ? undefined : (wrapper.metatype ?? classOfInstance(wrapper));
@@ -37,7 +37,7 @@ export class Explorer implements OnModuleInit {
 
   /** The module waits for this, since a hybrid app may take messages before `onModuleInit`. */
   async prepared(): Promise<this> {
-    if (this.hasMessageHandlers) await bindServers();
+    if (this.hasMessageHandlers) await observeMicroservices();
     return this;
   }
 
@@ -59,7 +59,20 @@ export class Explorer implements OnModuleInit {
     }
     for (const { cost, handler } of this.plans) await cost?.resolveProvider(handler.wrapper);
     this.plans.forEach(checkSeesReply);
-    checkFieldResolvers(this.plans, graphqlOptionsIn(providers) as GraphqlOptions[]);
+    const modules = graphqlOptionsIn(providers);
+    const lacking = ['guards', 'interceptors', 'filters'].filter((enhancer) =>
+      modules.some((options) => !options.fieldResolverEnhancers?.includes(enhancer)),
+    );
+    for (const plan of this.plans) if (plan.handler.isField) plan.doWithout(lacking, this.plans);
+  }
+
+  /** By now the app and its modules have added their middleware, and no request has come. */
+  onApplicationBootstrap(): void {
+    const { runtime, discovery } = this;
+    // A hybrid app's microservice may run the hook a second time.
+    if (!runtime.host.httpAdapter || !runtime.enabled || this.isPlatformBound) return;
+    this.isPlatformBound = true;
+    bindPlatform(runtime, graphqlOptionsIn(discovery.getProviders()).length > 0);
   }
 
   private findHandlers(
@@ -72,7 +85,7 @@ export class Explorer implements OnModuleInit {
       if (typeof type !== 'function' || !type.prototype || this.seen.has(type)) return [];
       this.seen.add(type);
       const handlers = handlersOf(type, wrapper, areControllers);
-      bindTransport(type, handlers, this.runtime.engine.reporter.throttle);
+      bindTransport(type, handlers);
       this.hasMessageHandlers ||= handlers.some(({ transport }) => transport === 'rpc');
       return handlers;
     });
@@ -121,38 +134,4 @@ function checkSeesReply({ cost, handler }: Plan): void {
 function classOfInstance({ instance }: Wrapper): unknown {
   if (typeof instance !== 'object' || instance === null) return undefined;
   return (Object.getPrototypeOf(instance) as object | null)?.constructor;
-}
-
-export interface GraphqlOptions {
-  fieldResolverEnhancers?: string[];
-}
-
-/**
- * Nest runs guards, interceptors and filters on field resolvers only where `GraphQLModule` asks for
- * them. This throws if a decorator would be ignored for that reason.
- */
-export function checkFieldResolvers(
-  plans: readonly Plan[],
-  modules: readonly GraphqlOptions[],
-): void {
-  const runs = (enhancer: string): boolean =>
-    modules.every(({ fieldResolverEnhancers }) => fieldResolverEnhancers?.includes(enhancer));
-
-  for (const plan of plans) {
-    const { type, method, label, isField } = plan.handler;
-    if (!isField) continue;
-    for (const enhancer of ['filters', 'interceptors'])
-      if (!runs(enhancer)) plan.lacks.add(enhancer);
-    const needed = plan.needsResult ? ['guards', 'interceptors'] : ['guards'];
-    // Like any guard on a class, a limit there is meant for its queries unless fields opt in.
-    const isForRoots =
-      !runs('guards') &&
-      !asksForLimits(methodDeclarations(type, method)) &&
-      plans.some(({ handler }) => handler.type === type && !handler.isField);
-    if (isForRoots || needed.every(runs)) continue;
-    throw new TypeError(
-      `The rate limit on the field resolver ${label} would never run. Give GraphQLModule the ` +
-        `option fieldResolverEnhancers: [${needed.map((name) => `'${name}'`).join(', ')}]`,
-    );
-  }
 }

@@ -1,7 +1,9 @@
 import { RequestMethod } from '@nestjs/common';
 import { CompiledPolicy, type Resolvable } from '../../policy/compiled-policy.js';
+import { SharedStore } from '../../stores/shared/shared-store.js';
 import { metadataOf, NEST } from '../internals/framework.js';
 import type { Runtime } from '../runtime.js';
+import { ownerOf } from './declarations.js';
 import type { Handler } from './handlers.js';
 import type { Plan } from './plan.js';
 
@@ -29,47 +31,28 @@ const RETRY_HEADERS = {
   'x-should-retry': '"false" when waiting cannot help, or would take over a minute.',
 };
 
-const BODY_SCHEMA = {
-  type: 'object',
-  required: ['statusCode', 'error', 'message', 'code', 'violated', 'retryAfterMs'],
-  properties: {
-    statusCode: { type: 'integer', enum: [429] },
-    error: { type: 'string', enum: ['Too Many Requests'] },
-    message: { type: 'string' },
-    code: { type: 'string', enum: ['RATE_LIMITED', 'COST_EXCEEDS_LIMIT', 'QUOTA_EXHAUSTED'] },
-    violated: { type: 'array', items: { type: 'string' } },
-    retryAfterMs: { type: 'integer', nullable: true },
-  },
-};
+const REFUSAL = errorResponse(429, 'Too Many Requests', 'A rate limit refused the request.', {
+  code: { type: 'string', enum: ['RATE_LIMITED', 'COST_EXCEEDS_LIMIT', 'QUOTA_EXHAUSTED'] },
+  violated: { type: 'array', items: { type: 'string' } },
+  retryAfterMs: { type: 'integer', nullable: true },
+});
+
+const UNAVAILABLE = errorResponse(
+  503,
+  'Service Unavailable',
+  'The rate limit store is unavailable.',
+);
 
 /** It is JSON whatever else the route produces. */
-const REFUSAL = {
-  description: 'A rate limit refused the request.',
-  content: { 'application/json': { schema: BODY_SCHEMA } },
-};
-
-const UNAVAILABLE = {
-  description: 'The rate limit store is unavailable.',
-  content: {
-    'application/json': {
-      schema: {
-        type: 'object',
-        required: ['statusCode', 'error', 'message'],
-        properties: {
-          statusCode: { type: 'integer', enum: [503] },
-          error: { type: 'string', enum: ['Service Unavailable'] },
-          message: { type: 'string' },
-        },
-      },
-    },
-  },
-};
-
-/** What a route's limits can add to its responses. */
-interface Effects {
-  /** The headers of a limit that can refuse, by name. Absent if none can. */
-  descriptions: Record<string, string> | undefined;
-  mayBeUnavailable: boolean;
+function errorResponse(status: number, error: string, description: string, more?: object): object {
+  const properties = {
+    statusCode: { type: 'integer', enum: [status] },
+    error: { type: 'string', enum: [error] },
+    message: { type: 'string' },
+    ...more,
+  };
+  const schema = { type: 'object', required: Object.keys(properties), properties };
+  return { description, content: { 'application/json': { schema } } };
 }
 
 /** What the app itself declared. Metadata outlives an app, and the next may have other limits. */
@@ -86,15 +69,19 @@ export function documentRoutes(
   plans: readonly Plan[],
   runtime: Runtime,
 ): void {
-  const { enabled, beforeRouting, headers, hasSharedStore } = runtime;
+  const { enabled, beforeRouting, headers, engine } = runtime;
   if (!enabled) return;
   const itemsByHandler = new Map(plans.map(({ handler, items }) => [handler, items]));
   for (const handler of handlers) {
     if (handler.transport !== 'http') continue;
     const items = [...(beforeRouting?.items ?? []), ...(itemsByHandler.get(handler) ?? [])];
     const descriptions = items.some(mayRefuse) ? headers.descriptions : undefined;
-    const mayBeUnavailable = hasSharedStore && items.some(needsStore);
-    if (descriptions || mayBeUnavailable) document(handler, { descriptions, mayBeUnavailable });
+    const mayBeUnavailable = engine.store instanceof SharedStore && items.some(needsStore);
+    if (!descriptions && !mayBeUnavailable) continue;
+    const { callback } = handler;
+    if (!declared.has(callback)) declared.set(callback, metadataOf(NEST.apiResponses, callback));
+    const responses = lazily(() => withLimits(handler, descriptions, mayBeUnavailable));
+    Reflect.defineMetadata(NEST.apiResponses, responses, callback);
   }
 }
 
@@ -109,24 +96,18 @@ function needsStore(item: Resolvable): boolean {
   return !item.dryRun && item.onStoreError !== 'allow';
 }
 
-function document(handler: Handler, effects: Effects): void {
-  const { callback } = handler;
-  if (!declared.has(callback)) declared.set(callback, metadataOf(NEST.apiResponses, callback));
-  const own = declared.get(callback);
-  const responses = lazily(() => withLimits(own ?? assumedResponses(handler), handler, effects));
-  Reflect.defineMetadata(NEST.apiResponses, responses, callback);
-}
-
+/** @param descriptions The headers of a limit that can refuse, by name. Absent if none can. */
 function withLimits(
-  own: Responses,
-  { type }: Handler,
-  { descriptions, mayBeUnavailable }: Effects,
+  handler: Handler,
+  descriptions: Record<string, string> | undefined,
+  mayBeUnavailable: boolean,
 ): Responses {
+  const own = declared.get(handler.callback) ?? assumedResponses(handler);
   const adding = (response: Response | undefined, headers: Record<string, string>): Response => ({
     ...response,
     headers: { ...headersOf(headers), ...response?.headers },
   });
-  const ofClass = metadataOf<Responses>(NEST.apiResponses, type);
+  const ofClass = metadataOf<Responses>(NEST.apiResponses, handler.type);
   const responses = { ...own };
   if (mayBeUnavailable) responses[503] ??= ofClass?.[503] ?? UNAVAILABLE;
   if (!descriptions) return responses;
@@ -141,19 +122,15 @@ function withLimits(
 function assumedResponses({ type, method, callback }: Handler): Responses {
   const isPost = metadataOf(NEST.httpMethod, callback) === RequestMethod.POST;
   const usual = metadataOf<number>(NEST.httpCode, callback) ?? (isPost ? 201 : 200);
-  const { status = usual, type: body, responses = [] } = inferredOf(type, method) ?? {};
+  const owner = ownerOf(type, method)?.constructor as Compiled | undefined;
+  const inferred = owner?.[NEST.apiPluginMetadata]?.()[method];
+  const { status = usual, type: body, responses = [] } = inferred ?? {};
   return Object.fromEntries(
     [{ status, type: body }, ...responses].map(({ status, type, description = '' }: Response) => [
       status,
       { description, type: [type].flat()[0], isArray: Array.isArray(type) },
     ]),
   );
-}
-
-function inferredOf(type: Compiled | null, method: string): Inferred | undefined {
-  if (!type?.prototype) return undefined;
-  if (Object.hasOwn(type.prototype, method)) return type[NEST.apiPluginMetadata]?.()[method];
-  return inferredOf(Object.getPrototypeOf(type) as Compiled | null, method);
 }
 
 /** An app loads the plugin's metadata after start-up, so nothing is worked out until Swagger reads. */

@@ -15,8 +15,6 @@ export function methodNameOf(callback: Function): string {
 /** One app's plans, found by the class and the method in an execution context. */
 export class PlanRegistry {
   private readonly byClass = new Map<unknown, Plan[]>();
-  /** Nearly always one plan, but a method can be inherited, or serve two transports. */
-  private readonly byCallback = new Map<Function, Plan[]>();
 
   /** @param needsResolvers Whether `default` or `always` would miss a GraphQL resolver that is not found. */
   constructor(private needsResolvers: boolean) {}
@@ -29,7 +27,6 @@ export class PlanRegistry {
     const { type, callback, method } = plan.handler;
     Reflect.defineMetadata(METHOD_NAME, method, callback);
     this.byClass.set(type, [...(this.byClass.get(type) ?? []), plan]);
-    this.byCallback.set(callback, [...(this.byCallback.get(callback) ?? []), plan]);
   }
 
   /** Throws if an instance has replaced a limited handler, which would lose its limits. */
@@ -47,19 +44,16 @@ export class PlanRegistry {
   }
 
   find(context: ExecutionContext): Plan | undefined {
-    const type = context.getClass();
     const callback = context.getHandler();
-    const transport = context.getType();
-    const plans = this.byCallback.get(callback);
-    if (plans) {
-      return plans.find(({ handler }) => handler.type === type && handler.transport === transport);
-    }
-    const siblings = this.byClass.get(type);
-    if (this.needsResolvers && transport === ('graphql' as string))
-      throw unsupported('the resolvers');
-    if (!siblings) return undefined;
+    const transport = context.getType<string>();
+    if (this.needsResolvers && transport === 'graphql') throw unsupported('the resolvers');
+    const plans = this.byClass.get(context.getClass());
+    const plan = plans?.find(
+      ({ handler }) => handler.callback === callback && handler.transport === transport,
+    );
+    if (plan || !plans) return plan;
     const method = methodNameOf(callback);
-    return siblings.find(
+    return plans.find(
       ({ handler }) => handler.method === method && handler.transport === transport,
     );
   }

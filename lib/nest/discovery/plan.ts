@@ -15,7 +15,12 @@ import type { Transport } from '../../transports/transport.js';
 import { TRANSPORTS } from '../../transports/transports.js';
 import type { Runtime } from '../runtime.js';
 import { CostSource } from './cost-source.js';
-import { classDeclarations, type Declarations, methodDeclarations } from './declarations.js';
+import {
+  asksForLimits,
+  classDeclarations,
+  type Declarations,
+  methodDeclarations,
+} from './declarations.js';
 import type { Handler } from './handlers.js';
 import { WaitSource } from './wait-source.js';
 
@@ -29,7 +34,7 @@ export class Plan extends Terms {
   /** Whether anything may have to be done after the app's guards. */
   readonly mayBeLate: boolean;
   /** The enhancers that Nest does not run, as it may not on a field resolver. */
-  readonly lacks = new Set<string>();
+  lacks: readonly string[] = [];
 
   private readonly mayNeedOutcome: boolean;
   private readonly alwaysScope: Scope | undefined;
@@ -51,7 +56,7 @@ export class Plan extends Terms {
 
   private constructor(
     readonly handler: Handler,
-    own: Declarations,
+    private readonly own: Declarations,
     policies: CompiledPolicy[],
     readonly runtime: Runtime,
   ) {
@@ -92,7 +97,7 @@ export class Plan extends Terms {
   }
 
   /** Whether what the handler returns, or the way that it ends, may matter. */
-  get needsResult(): boolean {
+  private get needsResult(): boolean {
     return this.mayNeedOutcome || this.cost?.seesResult === true;
   }
 
@@ -124,6 +129,26 @@ export class Plan extends Terms {
     if (this.hasFunction)
       this.checkRules(call.claims.filter(isEnforced).concat(claims).map(ruleOf));
     if (this.cost && claims.some(takesCost)) this.cost.apply(claims, call.cost);
+  }
+
+  /**
+   * Nest runs guards, interceptors and filters on field resolvers only where `GraphQLModule` asks for
+   * them. This throws if a decorator would be ignored for that reason.
+   */
+  doWithout(enhancers: readonly string[], plans: readonly Plan[]): void {
+    const { type, label } = this.handler;
+    this.lacks = enhancers;
+    const needed = this.needsResult ? ['guards', 'interceptors'] : ['guards'];
+    // Like any guard on a class, a limit there is meant for its queries unless fields opt in.
+    const isForRoots =
+      enhancers.includes('guards') &&
+      !asksForLimits(this.own) &&
+      plans.some(({ handler }) => handler.type === type && !handler.isField);
+    if (isForRoots || !needed.some((each) => enhancers.includes(each))) return;
+    throw new TypeError(
+      `The rate limit on the field resolver ${label} would never run. Give GraphQLModule the ` +
+        `option fieldResolverEnhancers: [${needed.map((name) => `'${name}'`).join(', ')}]`,
+    );
   }
 
   /** Throws unless these limits can stand together on this handler. */

@@ -3,16 +3,11 @@ import { readFields } from '../../core/loose-input.js';
 import { readWait } from '../../limiter/call-options.js';
 import type { Wait } from '../../limiter/waiting/line.js';
 import { keyText } from '../../policy/caller-key.js';
-import {
-  BadInputException,
-  type FromRequest,
-  type RateLimitRequest,
-} from '../../policy/request.js';
+import { BadInputException, type RateLimitRequest } from '../../policy/request.js';
 
 /** A handler's `@WaitForBudget`, checked. */
 export class WaitSource {
-  private readonly constants: Record<string, unknown> = {};
-  private readonly functions: [string, FromRequest<unknown>][] = [];
+  private readonly fields: [string, unknown][];
   private readonly subject: string;
 
   constructor(declared: unknown, label: string) {
@@ -20,17 +15,15 @@ export class WaitSource {
     const fields = readFields(declared, ['maxWait', 'priority', 'tenant'], subject);
     if (fields.maxWait === undefined)
       throw invalid(`${subject}: maxWait`, "a duration such as '10s'", undefined);
-    for (const [field, value] of Object.entries(fields)) {
-      if (typeof value === 'function') this.functions.push([field, value as FromRequest<unknown>]);
-      else this.constants[field] = value;
-    }
-    this.read(this.constants);
+    this.fields = Object.entries(fields);
+    this.read(Object.fromEntries(this.fields.filter(([, value]) => typeof value !== 'function')));
   }
 
   /** Returns undefined for a request that is not to wait. */
   async of(request: RateLimitRequest, signal: AbortSignal): Promise<Wait | undefined> {
-    const fields = { ...this.constants };
-    for (const [field, ask] of this.functions) fields[field] = await ask(request);
+    const fields: Record<string, unknown> = {};
+    for (const [field, value] of this.fields)
+      fields[field] = typeof value === 'function' ? await value(request) : value;
     if (keyText(fields.tenant) === null) {
       throw new BadInputException('The tenant of the request must be a string or a number');
     }

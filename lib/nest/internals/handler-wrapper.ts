@@ -1,11 +1,11 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { NestInterceptor } from '@nestjs/common';
+import { type NestInterceptor, Req } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { Anchor } from '../calls/anchor.js';
 import { admittedCall, type Call } from '../calls/call.js';
 import { ownerOf } from '../discovery/declarations.js';
 import type { Handler } from '../discovery/handlers.js';
-import { NEST, passRequestAt, placeEnhancer } from './framework.js';
+import { NEST, placeEnhancer } from './framework.js';
 
 const IS_WRAPPER = 'nestjs-token-limiter:wrapper';
 
@@ -52,7 +52,7 @@ export function wrapHandler({ type, method }: Handler): void {
  * transports the app's pipes would see such a parameter, so an interceptor hands the call over.
  */
 export function bindWrapper({ type, method, callback, isOnlyRoute }: Handler): void {
-  if (isOnlyRoute) passRequestAt(REQUEST_INDEX, type, method);
+  if (isOnlyRoute) Req()(type.prototype as object, method, REQUEST_INDEX);
   else placeEnhancer(NEST.interceptors, callback, handoverInterceptor, 'last');
 }
 

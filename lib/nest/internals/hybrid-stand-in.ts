@@ -1,7 +1,6 @@
 import { type CanActivate, Catch, type ExecutionContext, type Type } from '@nestjs/common';
-import type { LogThrottle } from '../../limiter/telemetry/log.js';
 import { isOwnException } from '../../transports/error-payload.js';
-import { isEvent, noteHandler } from '../../transports/events.js';
+import { handlersOfEvent } from '../../transports/events.js';
 import { methodNameOf } from '../discovery/plan-registry.js';
 import { lastingNameOf, metadataOf, NEST } from './framework.js';
 import { RateLimitFilter } from '../rate-limit.filter.js';
@@ -11,17 +10,16 @@ const PASSED_GLOBAL_GUARDS = Symbol('passed global guards');
 type Marked = ExecutionContext & { [PASSED_GLOBAL_GUARDS]?: true };
 
 /** Called by the global guard. Global filters reach a message exactly when global guards do. */
-export function noteGlobalReach(context: Marked, throttle: LogThrottle): void {
+export function noteGlobalReach(context: Marked): void {
   context[PASSED_GLOBAL_GUARDS] = true;
-  nameHandler(context, throttle);
+  nameHandler(context);
 }
 
 /** A filter is not told which handler it serves, and the log of a refused event names that. */
-function nameHandler(context: ExecutionContext, throttle: LogThrottle): void {
-  const message: unknown = context.getArgByIndex(1);
-  if (!isEvent(message)) return;
-  const label = `${lastingNameOf(context.getClass())}.${methodNameOf(context.getHandler())}`;
-  noteHandler(message, label, throttle);
+function nameHandler(context: ExecutionContext): void {
+  handlersOfEvent(context.getArgByIndex(1))?.add(
+    `${lastingNameOf(context.getClass())}.${methodNameOf(context.getHandler())}`,
+  );
 }
 
 /**
@@ -33,10 +31,7 @@ export class HybridStandIn implements CanActivate {
   readonly filter: RateLimitFilter;
   private isNeeded = false;
 
-  constructor(
-    controller: Function,
-    private throttle: LogThrottle,
-  ) {
+  constructor(controller: Function) {
     const takes = (error: unknown): boolean =>
       this.isNeeded && isOwnException(error) && !hasFilterFor(error, controller);
 
@@ -47,15 +42,14 @@ export class HybridStandIn implements CanActivate {
   }
 
   /** Forgets an earlier app in this process, which may have needed it. */
-  serveNewApp(throttle: LogThrottle): void {
+  serveNewApp(): void {
     this.isNeeded = false;
-    this.throttle = throttle;
   }
 
   canActivate(context: Marked): boolean {
     if (context.getType() !== 'rpc' || context[PASSED_GLOBAL_GUARDS]) return true;
     this.isNeeded = true;
-    nameHandler(context, this.throttle);
+    nameHandler(context);
     return true;
   }
 }

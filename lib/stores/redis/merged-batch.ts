@@ -64,6 +64,6 @@ function claimCountOf({ calls }: SlotBatch): number {
 }
 
 function copyOf({ operation, claims, names }: Call): Call {
-  const copies = claims.map((claim) => Object.assign(claim.another(claim.cost), claim));
+  const copies = claims.map((claim) => claim.copy());
   return new Call(operation, copies, names);
 }

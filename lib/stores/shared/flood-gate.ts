@@ -37,7 +37,6 @@ export class FloodGate {
     claims.forEach((claim, index) => {
       const key = this.heard.findOrAdd(names[index]);
       if (key.refusal === earlier) key.refusal = undefined;
-      copies[index].takeAnswer(claim);
       if (claim.retryAfterMs > 0) lastsMs = Math.min(lastsMs, claim.retryAfterMs);
       if (claim.retryAfterMs > longestMs) [holder, longestMs] = [key, claim.retryAfterMs];
     });

@@ -8,7 +8,6 @@ import { Batcher, type Recipient } from './batcher.js';
 import { Call, type Driver, PATIENCE } from './driver.js';
 import { Failure, reasonOf } from './failure.js';
 import type { KeyNames } from './key-name.js';
-import { wakingClock } from './waking-clock.js';
 
 /**
  * Silence is counted in timer ticks and not read off a clock. A stall of our own event loop is
@@ -190,4 +189,19 @@ export class ServerNode {
 /** The error for a server that has said nothing, with what the driver knows of the cause. */
 export function silenceOf(driver: Driver, waitedMs: number): Error {
   return new Error([`no answer for ${waitedMs} ms`, ...driver.obstacles()].join(': '));
+}
+
+/**
+ * Makes a clock that leaves out stalls of our own event loop: however long it went unread, that
+ * counts as `longestStepMs` at most. Whoever relies on it reads it more often than that.
+ */
+export function wakingClock(longestStepMs: number): () => number {
+  let time = 0;
+  let lastRead = performance.now();
+  return () => {
+    const now = performance.now();
+    time += Math.min(now - lastRead, longestStepMs);
+    lastRead = now;
+    return time;
+  };
 }

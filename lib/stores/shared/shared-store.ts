@@ -3,9 +3,9 @@ import { type Clock, steadyClock } from '../../core/clock.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
 import { type Claim, isRefused } from '../claim.js';
 import { withMarkers } from '../markers.js';
-import type { Operation, RunOptions, Store, StoreHealth, StoreSettings } from '../store.js';
+import type { Operation, Store, StoreHealth, StoreSettings } from '../store.js';
 import type { Recipient } from './batcher.js';
-import { Deadline } from './deadline.js';
+import type { Deadline } from './deadline.js';
 import { Call, type Driver, PATIENCE } from './driver.js';
 import { type Failure, isDecision, isSettlement } from './failure.js';
 import { Fallback } from './fallback.js';
@@ -83,10 +83,10 @@ export class SharedStore implements Store {
     this.floodGate = settings.clock ? undefined : new FloodGate(this.heard);
   }
 
-  run(operation: Operation, claims: readonly Claim[], options?: RunOptions): MaybePromise<void> {
-    if (!claims.some(needsLease)) return this.dispatch(operation, claims, options);
+  run(operation: Operation, claims: readonly Claim[], isWaiting?: boolean): MaybePromise<void> {
+    if (!claims.some(needsLease)) return this.dispatch(operation, claims, isWaiting);
     if (operation === 'refund') return this.leases.release(claims);
-    return andThen(this.dispatch(operation, claims, options), () => this.leases.add(claims));
+    return andThen(this.dispatch(operation, claims, isWaiting), () => this.leases.add(claims));
   }
 
   owe(claim: Claim, amount: number, time: number): void {
@@ -101,11 +101,21 @@ export class SharedStore implements Store {
     return this.servers.health();
   }
 
-  flush(): Promise<void> {
-    const patienceMs = this.settings.timeoutMs * PATIENCE;
-    return Deadline.run(patienceMs, async (deadline) => {
-      await deadline.race(this.deliverAll(deadline, patienceMs));
-    });
+  /** A node that has just gone down is waited for. One that has long been down is asked once. */
+  async flush(deadline: Deadline): Promise<void> {
+    await this.servers.settled();
+    // An answer can lead to one more correction, as when a slot waited for its renewal.
+    await setImmediate();
+    await this.servers.settled();
+    await this.outbox.drain();
+    while (!deadline.hasPassed) {
+      const nodes = new Set(this.outbox.waitingNames().map((name) => this.servers.nodeOfKey(name)));
+      await Promise.all([...nodes].map((node) => node.probe()));
+      await this.outbox.drain();
+      const since = steadyClock() - this.settings.timeoutMs * PATIENCE;
+      if (![...nodes].some(({ outage, downSince }) => outage && downSince > since)) return;
+      await sleep(FLUSH_PAUSE_MS);
+    }
   }
 
   close(): void {
@@ -154,12 +164,12 @@ export class SharedStore implements Store {
   private dispatch(
     operation: Operation,
     asked: readonly Claim[],
-    options?: RunOptions,
+    isWaiting?: boolean,
   ): MaybePromise<void> {
     const claims = operation === 'record' || operation === 'credit' ? withMarkers(asked) : asked;
     const names = claims.map(this.names.nameOf);
     let corrections: number | undefined;
-    if (operation === 'charge' && !options?.isWaiting) {
+    if (operation === 'charge' && !isWaiting) {
       if (this.floodGate?.refuses(claims, names)) return undefined;
       corrections = this.heard.corrections;
     } else if (!isDecision(operation) && operation !== 'read' && operation !== 'alert') {
@@ -225,22 +235,5 @@ export class SharedStore implements Store {
       owe: this.owe.bind(this),
     });
     this.watchForFlood(whole, corrections);
-  }
-
-  /** A node that has just gone down is waited for. One that has long been down is asked once. */
-  private async deliverAll(deadline: Deadline, patienceMs: number): Promise<void> {
-    await this.servers.settled();
-    // An answer can lead to one more correction, as when a slot waited for its renewal.
-    await setImmediate();
-    await this.servers.settled();
-    await this.outbox.drain();
-    while (!deadline.hasPassed) {
-      const nodes = new Set(this.outbox.waitingNames().map((name) => this.servers.nodeOfKey(name)));
-      await Promise.all([...nodes].map((node) => node.probe()));
-      await this.outbox.drain();
-      const since = steadyClock() - patienceMs;
-      if (![...nodes].some(({ outage, downSince }) => outage && downSince > since)) return;
-      await sleep(FLUSH_PAUSE_MS);
-    }
   }
 }

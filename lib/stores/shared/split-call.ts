@@ -42,6 +42,7 @@ export class SplitCall {
         this.parts.push(part);
       }
       const copy = claim.copy();
+      copy.clearAnswer();
       if (whole.operation === 'charge' && claim.spending === 'final') copy.spending = 'refundable';
       part.claims.push(copy);
       part.names.push(whole.names[index]);

@@ -1,43 +1,26 @@
 import { readChoice, unquoteFlag } from '../../core/loose-input.js';
 import { decisionOf, leadOf } from '../../limiter/decision.js';
+import type { CallSoFar } from '../../limiter/terms.js';
 import type { View } from '../../policy/early-request.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import type { HeaderTarget } from '../transport.js';
 import { type HeaderFunction, HeaderFunctions } from './header-function.js';
-import { type HeaderStyle, type HeaderWriter, isShown, writeRetryHeaders } from './header-style.js';
-import { legacy } from './legacy.js';
-import { openai } from './openai.js';
-import { standard } from './standard.js';
+import {
+  type HeaderStyle,
+  type HeaderWriter,
+  isShown,
+  legacy,
+  openai,
+  standard,
+  writeRetryHeaders,
+} from './styles.js';
 
 const WRITERS: Record<HeaderStyle, HeaderWriter> = { standard, legacy, openai };
 
-/** The `headers` option, checked. */
-export interface HeaderChoice {
-  writers: HeaderWriter[];
-  functions: HeaderFunction[];
-}
-
-export function readHeaderChoice(option: unknown = 'standard'): HeaderChoice {
-  const flag = unquoteFlag(option);
-  const given = typeof flag === 'boolean' ? (flag ? ['standard'] : []) : option;
-  const entries: unknown[] = typeof given === 'string' ? given.split(',') : [given].flat();
-  const isFunction = (entry: unknown): entry is HeaderFunction => typeof entry === 'function';
-  const names = Object.keys(WRITERS) as HeaderStyle[];
-  const subject = 'The headers option, unless it is false or a function,';
-  const styles = entries.filter((entry) => !isFunction(entry));
-  return {
-    writers: [...new Set(styles.map((style) => WRITERS[readChoice(style, names, subject)]))],
-    functions: entries.filter(isFunction),
-  };
-}
-
 /** A decision as its headers need to know it. */
-export interface Reported {
-  readonly claims: readonly RuleClaim[];
+interface Reported extends CallSoFar {
   /** Whether a request may cost something other than 1. */
   readonly hasCost: boolean;
-  /** For the app's functions. */
-  readonly view: View | undefined;
 }
 
 /** The headers that tell a client how its limits stand. */
@@ -54,13 +37,20 @@ export class LimitHeaders {
     { all: Set<Reported>; tightest: Reported }
   >();
 
-  constructor(
-    { writers, functions }: HeaderChoice,
-    onFault: (where: string, error: unknown) => void,
-  ) {
-    this.writers = writers;
+  /** @param option The `headers` option. It throws if that is bad. */
+  constructor(option: unknown = 'standard', onFault: (where: string, error: unknown) => void) {
+    const flag = unquoteFlag(option);
+    const given = typeof flag === 'boolean' ? (flag ? ['standard'] : []) : option;
+    const entries: unknown[] = typeof given === 'string' ? given.split(',') : [given].flat();
+    const functions = entries.filter(
+      (entry): entry is HeaderFunction => typeof entry === 'function',
+    );
+    const names = Object.keys(WRITERS) as HeaderStyle[];
+    const subject = 'The headers option, unless it is false or a function,';
+    const styles = entries.filter((entry) => typeof entry !== 'function');
+    this.writers = [...new Set(styles.map((style) => WRITERS[readChoice(style, names, subject)]))];
     this.functions = functions.length > 0 ? new HeaderFunctions(functions, onFault) : undefined;
-    for (const writer of writers) Object.assign(this.descriptions, writer.descriptions);
+    for (const writer of this.writers) Object.assign(this.descriptions, writer.descriptions);
   }
 
   get isOn(): boolean {
