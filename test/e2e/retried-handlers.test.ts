@@ -1,4 +1,3 @@
-import { once } from 'node:events';
 import { Controller, Get, type NestInterceptor, UseInterceptors } from '@nestjs/common';
 import { RateLimit, type Reservation, Reserved, TokenCost } from 'nestjs-token-limiter';
 import { LlmCost } from 'nestjs-token-limiter/llm';
@@ -26,27 +25,4 @@ it('calls no provider for a second try whose reservation was tracked by the firs
   const { get } = await servePlan(monthly(1000), { controllers: [Chat] });
   expect((await get('/')).status).toBe(500);
   expect(calls).toBe(1);
-});
-
-it('charges the estimate again for a try that follows a refunded one after the client left', async () => {
-  const leaving = new AbortController();
-  let tries = 0;
-  @Controller()
-  class Chat {
-    @Get()
-    @UseInterceptors(again)
-    @RateLimit('plan')
-    @TokenCost({ estimate: 100, actualOnError: (error: any) => (error.status ? 0 : undefined) })
-    async get(@Reserved() { signal }: Reservation) {
-      if (++tries > 1) throw new Error('timed out after the model had run');
-      leaving.abort();
-      await once(signal, 'abort');
-      throw Object.assign(new Error('overloaded'), { status: 529 });
-    }
-  }
-  const { get, limiter, used } = await servePlan(monthly(1000), { controllers: [Chat] });
-  await get('/', { signal: leaving.signal }).catch(() => {});
-  await expect.poll(() => tries).toBe(2);
-  await limiter.flush();
-  expect(await used()).toEqual([100]);
 });

@@ -28,6 +28,9 @@ const sendLines = {
 };
 
 describe.each(PLATFORMS)('on %s', (platform) => {
+  /** On Express, the model in test/money covers it. */
+  const isUnmodelled = platform === 'fastify';
+
   /** Serves `handle` under a reservation of 1,000 tokens and one slot. */
   async function start(handle, { actual = usage, route = Get(), decorate = () => {} } = {}) {
     @Controller()
@@ -61,7 +64,7 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     controller.abort();
   }
 
-  it.each([
+  it.runIf(isUnmodelled).each([
     ['a value', () => ({ used: 300 }), 300],
     ['a promise', async () => ({ used: 300 }), 300],
     ['an overrun', () => ({ used: 4000 }), 4000],
@@ -111,12 +114,15 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     ]);
   });
 
-  it('refunds nothing for a stream on part of which actual failed', async () => {
-    const actual = (item) => item.usage.total;
-    const { get, expectUsed } = await start(() => of({ usage: { total: 100 } }, {}), { actual });
-    await get('/');
-    await expectUsed(1000);
-  });
+  it.runIf(isUnmodelled)(
+    'refunds nothing for a stream on part of which actual failed',
+    async () => {
+      const actual = (item) => item.usage.total;
+      const { get, expectUsed } = await start(() => of({ usage: { total: 100 } }, {}), { actual });
+      await get('/');
+      await expectUsed(1000);
+    },
+  );
 
   it('shows actual the handler’s own result, inside other interceptors', async () => {
     const envelope = {
@@ -129,11 +135,14 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await expectUsed(300);
   });
 
-  it('gives back request counts on cancel, and holds the slot to the end', async () => {
-    const app = await start((reservation) => reservation.cancel().then(() => app.used()));
-    expect((await app.get('/')).body).toEqual([0, 0, 1]);
-    await app.expectUsed(0, 0);
-  });
+  it.runIf(isUnmodelled)(
+    'gives back request counts on cancel, and holds the slot to the end',
+    async () => {
+      const app = await start((reservation) => reservation.cancel().then(() => app.used()));
+      expect((await app.get('/')).body).toEqual([0, 0, 1]);
+      await app.expectUsed(0, 0);
+    },
+  );
 
   describe('an @Sse stream', () => {
     const events = (...used) => of(...used.map((each) => ({ data: { used: each } })));
@@ -279,13 +288,16 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await app.expectUsed(300);
   });
 
-  it('frees the slot and the estimate when an interceptor answers in the handler’s place', async () => {
-    const { get, expectUsed } = await start(() => ({ used: 300 }), {
-      decorate: UseInterceptors({ intercept: () => of('cached') }),
-    });
-    expect(await statuses(2, () => get('/'))).toEqual([200, 200]);
-    await expectUsed(0, 2);
-  });
+  it.runIf(isUnmodelled)(
+    'frees the slot and the estimate when an interceptor answers in the handler’s place',
+    async () => {
+      const { get, expectUsed } = await start(() => ({ used: 300 }), {
+        decorate: UseInterceptors({ intercept: () => of('cached') }),
+      });
+      expect(await statuses(2, () => get('/'))).toEqual([200, 200]);
+      await expectUsed(0, 2);
+    },
+  );
 
   it('frees the slots of pipelined requests whose connection is cut', async () => {
     @Controller()

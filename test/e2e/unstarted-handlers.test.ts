@@ -34,6 +34,9 @@ function timeoutOn(events: EventEmitter) {
 }
 
 describe.each(PLATFORMS)('on %s', (platform) => {
+  /** On Express, the model in test/money covers it. */
+  const isUnmodelled = platform === 'fastify';
+
   async function start(controller, p: any = BUDGET, imports: any[] = []) {
     const app = await startApp({
       platform,
@@ -61,31 +64,34 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await expectUsed(40, 5);
   });
 
-  it('gives back the estimate when a pipe rejects, unless the cost is never corrected', async () => {
-    @Controller()
-    @RateLimit('p')
-    class Chat {
-      @Post('actual')
-      @metered
-      actual(@Body('n', ParseIntPipe) _n) {}
+  it.runIf(isUnmodelled)(
+    'gives back the estimate when a pipe rejects, unless the cost is never corrected',
+    async () => {
+      @Controller()
+      @RateLimit('p')
+      class Chat {
+        @Post('actual')
+        @metered
+        actual(@Body('n', ParseIntPipe) _n) {}
 
-      @Post('reserved')
-      @TokenCost(1000)
-      reserved(@Body('n', ParseIntPipe) _n, @Reserved() _reservation) {}
+        @Post('reserved')
+        @TokenCost(1000)
+        reserved(@Body('n', ParseIntPipe) _n, @Reserved() _reservation) {}
 
-      @Post('flat')
-      @TokenCost(1000)
-      flat(@Body('n', ParseIntPipe) _n) {}
-    }
-    const { post, expectUsed } = await start(Chat);
-    const paths = ['/actual', '/reserved', '/actual', '/flat'];
-    expect(await statuses(4, (n) => post(paths[n], { body: { n: 'x' } }))).toEqual([
-      400, 400, 400, 400,
-    ]);
-    await expectUsed(1000, 4);
-  });
+        @Post('flat')
+        @TokenCost(1000)
+        flat(@Body('n', ParseIntPipe) _n) {}
+      }
+      const { post, expectUsed } = await start(Chat);
+      const paths = ['/actual', '/reserved', '/actual', '/flat'];
+      expect(await statuses(4, (n) => post(paths[n], { body: { n: 'x' } }))).toEqual([
+        400, 400, 400, 400,
+      ]);
+      await expectUsed(1000, 4);
+    },
+  );
 
-  it.each([
+  it.runIf(isUnmodelled).each([
     ['is charged', 0, [300, 1], 1],
     ['is refused', 2500, [2500, 2], 0],
   ])('a handler that starts after a timeout %s', async (_, spent, used, runs) => {
@@ -141,7 +147,7 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     expect(signal.aborted).toBe(true);
   });
 
-  it('lets a settle by hand stand when the handler then throws', async () => {
+  it.runIf(isUnmodelled)('lets a settle by hand stand when the handler then throws', async () => {
     @Controller()
     class Chat {
       @Get()
@@ -158,23 +164,26 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await expectUsed(300, 0);
   });
 
-  it('charges the last try of a handler that an interceptor runs again', async () => {
-    let tries = 0;
-    @Controller()
-    class Chat {
-      @Get()
-      @UseInterceptors({ intercept: (_context, next) => next.handle().pipe(retry(1)) })
-      @RateLimit('p')
-      @TokenCost({ estimate: 1000, actual: (reply) => reply.used, actualOnError: () => 0 })
-      get() {
-        if (++tries !== 2) throw new Error('upstream');
-        return { used: 300 };
+  it.runIf(isUnmodelled)(
+    'charges the last try of a handler that an interceptor runs again',
+    async () => {
+      let tries = 0;
+      @Controller()
+      class Chat {
+        @Get()
+        @UseInterceptors({ intercept: (_context, next) => next.handle().pipe(retry(1)) })
+        @RateLimit('p')
+        @TokenCost({ estimate: 1000, actual: (reply) => reply.used, actualOnError: () => 0 })
+        get() {
+          if (++tries !== 2) throw new Error('upstream');
+          return { used: 300 };
+        }
       }
-    }
-    const { get, expectUsed } = await start(Chat);
-    expect(await statuses(2, () => get('/'))).toEqual([200, 500]);
-    await expectUsed(300, 2);
-  });
+      const { get, expectUsed } = await start(Chat);
+      expect(await statuses(2, () => get('/'))).toEqual([200, 500]);
+      await expectUsed(300, 2);
+    },
+  );
 
   it('frees the slot of a client that left an async @Sse handler, whatever others still wait for', async () => {
     const events = new EventEmitter();

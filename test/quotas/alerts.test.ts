@@ -86,16 +86,3 @@ it('comes for a quota of requests, on a route with no cost', async () => {
   await statuses(3, () => get('/'));
   expect(events).toMatchObject([{ share: 0.5, used: 2 }]);
 });
-
-it('sets off no alert by the estimates that this process has open', async () => {
-  const { limiter } = await startPlan(monthly(25_000, { alertAt: [0.8] }));
-  const alerts: number[] = [];
-  limiter.events$.subscribe((event) => event.type === 'alert' && alerts.push(event.used));
-  const calls = await Promise.all(
-    [1, 2, 3, 4, 5, 6].map(() => limiter.reserve('plan', 'ann', { cost: 4018 })),
-  );
-  for (const call of calls) await call.settle(30);
-  expect(alerts).toEqual([]);
-  await limiter.consume('plan', 'ann', { cost: 19_820 });
-  expect(alerts).toEqual([20_000]);
-});

@@ -97,6 +97,17 @@ describe.each(PLATFORMS)('through the guard on %s, each call is told once', (pla
 
   it.each([
     ['plain', ['1']],
+    ['bad-cost', []],
+    ['stream', ['6']],
+    ['endless', ['~30']],
+  ])('%s', async (path, expected) => {
+    expect(await chargesOf(path)).toEqual(expected);
+  });
+
+  /** On Express, the model in test/money covers it. */
+  const isUnmodelled = platform === 'fastify';
+
+  it.runIf(isUnmodelled).each([
     ['constant', ['7']],
     ['constant-throws', ['7']],
     ['estimate', ['~30']],
@@ -108,12 +119,9 @@ describe.each(PLATFORMS)('through the guard on %s, each call is told once', (pla
     ['throws', ['~30']],
     ['priced-error', ['2']],
     ['refused', []],
-    ['bad-cost', []],
     ['guarded', []],
     ['piped', []],
     ['cached', []],
-    ['stream', ['6']],
-    ['endless', ['~30']],
     ['by-hand', ['12']],
     ['cancelled', []],
     ['forgotten', ['~30']],
@@ -123,7 +131,7 @@ describe.each(PLATFORMS)('through the guard on %s, each call is told once', (pla
     expect(await chargesOf(path)).toEqual(expected);
   });
 
-  it.each([
+  it.runIf(isUnmodelled).each([
     ['constant', ['7']],
     ['constant-throws', []],
     ['lower', ['10']],
