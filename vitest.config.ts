@@ -1,16 +1,42 @@
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
-import { defineConfig } from 'vitest/config';
+import { defineConfig, type TestUserConfig } from 'vitest/config';
+import { REQUIRED } from './test/support/servers/choice.mjs';
 
 const local = (path: string): string => fileURLToPath(new URL(path, import.meta.url));
 
 const NEED_SERVERS = ['test/{stores,integrations}/**/*.test.ts'];
 /** A test of a command compiles it first. */
 const SLOW = ['test/{faults,hostile}/**/*.test.ts', 'test/*/commands.test.ts'];
+const NEED_BUILD = [
+  'test/install/*.test.ts',
+  'test/docs/{doc-comments,examples,types}.test.ts',
+  'test/policy/cluster-warning.test.ts',
+];
+/** These count timers, reload modules, or change the time zone, the timers, V8 or Nest itself. */
+const NEED_OWN_PROCESS = [
+  'test/core/{calendar,time}.test.ts',
+  'test/e2e/unstarted-handlers.test.ts',
+  'test/money/*.test.ts',
+  'test/tools/replay.test.ts',
+  'test/transports/{graphql,nest-internals}.test.ts',
+];
+/** Hostile input, the soak, other versions of Node, a broker and a browser. */
+const LEFT_TO_MATRIX = [
+  'test/hostile/{input,memory}.test.ts',
+  'test/tools/commands.test.ts',
+  'test/stores/node-sqlite.test.ts',
+  'test/integrations/{rabbitmq,sample-page}.test.ts',
+];
 
-const suite = (name: string, include: string[], exclude: string[] = []) => ({
+const onServers = {
+  exclude: REQUIRED === 'main' ? LEFT_TO_MATRIX : [],
+  globalSetup: ['test/support/servers/global-setup.mjs'],
+};
+
+const suite = (name: string, include: string[], more?: TestUserConfig) => ({
   extends: true as const,
-  test: { name, include, exclude },
+  test: { name, include, ...more },
 });
 
 export default defineConfig({
@@ -24,11 +50,17 @@ export default defineConfig({
   },
   test: {
     projects: [
-      suite('quick', ['test/**/*.test.ts'], [...NEED_SERVERS, ...SLOW]),
-      suite('stores', NEED_SERVERS),
-      suite('faults', SLOW),
+      suite('quick', ['test/**/*.test.ts'], {
+        exclude: [...NEED_SERVERS, ...SLOW, ...NEED_BUILD, ...NEED_OWN_PROCESS],
+        // Importing Nest anew for each file would take as long as the tests do.
+        isolate: false,
+        setupFiles: ['test/support/shared-process.ts'],
+      }),
+      suite('isolated', NEED_OWN_PROCESS),
+      suite('built', NEED_BUILD),
+      suite('stores', NEED_SERVERS, onServers),
+      suite('faults', SLOW, onServers),
     ],
-    globalSetup: ['test/support/servers/global-setup.mjs'],
     setupFiles: ['reflect-metadata'],
     testTimeout: 60_000,
     hookTimeout: 60_000,

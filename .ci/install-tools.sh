@@ -1,6 +1,9 @@
-# Installs the servers and Node versions that the tests use. Source it: it extends PATH.
+# Installs the servers and Node versions that REQUIRE_SERVERS asks for. Source it: it extends PATH.
 
-debian_packages=(redis-server postgresql pgbouncer mariadb-server rabbitmq-server chromium)
+debian_packages=(redis-server postgresql mariadb-server)
+if [[ ${REQUIRE_SERVERS:-all} == all ]]; then
+  debian_packages+=(pgbouncer rabbitmq-server chromium)
+fi
 for package in "${debian_packages[@]}"; do
   if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
     apt-get update -qq -o Acquire::Retries=3
@@ -26,10 +29,12 @@ from_conda_forge() {
 }
 
 from_conda_forge valkey-server valkey-server valkey-server
-from_conda_forge redis-server-6 redis-server=6.2 redis-server
-from_conda_forge mysql-server mysql-server mysqld
 from_conda_forge mongod mongodb mongod
-from_conda_forge node22 nodejs=22 node
-from_conda_forge node24 nodejs=24 node
+if [[ ${REQUIRE_SERVERS:-all} == all ]]; then
+  from_conda_forge redis-server-6 redis-server=6.2 redis-server
+  from_conda_forge mysql-server mysql-server mysqld
+  from_conda_forge node22 nodejs=22 node
+  from_conda_forge node24 nodejs=24 node
+fi
 
 export PATH="$PATH:/usr/sbin:$tools/bin"

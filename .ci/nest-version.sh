@@ -41,6 +41,7 @@ npm install --save-dev --save-exact --force --ignore-scripts --prefer-offline --
   "${packages[@]}"
 node --print "'Nest ' + JSON.parse(fs.readFileSync('node_modules/@nestjs/core/package.json')).version"
 
-npm test -- test/{e2e,contract,limiter,operations,transports}/ test/policy/cost-provider.test.ts
+npm run build
+npm test -- test/{e2e,contract,limiter,money,operations,transports}/ test/policy/cost-provider.test.ts
 npx vitest run test/stores/contract.test.ts test/integrations/rabbitmq.test.ts \
   --testNamePattern "^on (Redis through ioredis|PostgreSQL through pg|RabbitMQ) "

@@ -1,6 +1,3 @@
-import { execFile } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { Controller, Get, HttpException, Query, Redirect } from '@nestjs/common';
 import { RateLimit, TokenCost } from 'nestjs-token-limiter';
 import { describe, expect, it } from 'vitest';
@@ -249,14 +246,3 @@ it.each([['ann'], [{ user: { id: 'ann' } }], [undefined]])(
     expect(await admitsBob()).toBe(true);
   },
 );
-
-it('the default store warns in a cluster worker, and a chosen one does not', async () => {
-  const script = fileURLToPath(new URL('cluster-worker.mjs', import.meta.url));
-  const { stdout } = await promisify(execFile)(process.execPath, [script]);
-  expect(JSON.parse(stdout)).toEqual({
-    primary: [],
-    pm2: [expect.stringMatching(/PM2.*RedisStore/)],
-    worker: [expect.stringMatching(/cluster.*RedisStore/)],
-    chosen: [],
-  });
-});

@@ -26,7 +26,7 @@ import { describeServers } from './support/backends.js';
  */
 
 const START = 1_800_000_000_000;
-const canRun = hasReleases || process.env.REQUIRE_SERVERS === '1';
+const canRun = hasReleases || Boolean(process.env.REQUIRE_SERVERS);
 
 /**
  * A name, the features, and what each version must run into. A release need not see how a later

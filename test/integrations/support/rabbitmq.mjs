@@ -11,7 +11,7 @@ import {
 /** Debian's. The command on PATH would switch to the system's own user and folders. */
 const RABBITMQ = '/usr/lib/rabbitmq/bin/rabbitmq-server';
 
-export const hasRabbitMq = existsSync(RABBITMQ) || process.env.REQUIRE_SERVERS === '1';
+export const hasRabbitMq = existsSync(RABBITMQ) || process.env.REQUIRE_SERVERS === 'all';
 
 /** A new broker that shares nothing with another: it has its own name, ports, folder and epmd. */
 export async function startRabbitMq() {

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import type { RateLimitEvent, RateLimitOptions } from 'nestjs-token-limiter';
-import { afterAll, beforeAll, beforeEach, describe, onTestFinished } from 'vitest';
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished } from 'vitest';
 import { startService } from '../../support/app.js';
+import { runsOn } from '../../support/servers/choice.mjs';
 import {
-  isInstalled,
   startCluster,
   startMongo,
   startMySql,
@@ -90,7 +90,7 @@ export interface Backend {
 }
 
 /**
- * Declares a suite for each kind of server, which is skipped if that is not installed.
+ * Declares a suite for each kind of server, which is skipped unless this run covers it.
  *
  * @param lifetime `'test'` gives each test a server of its own to break.
  */
@@ -101,7 +101,7 @@ export function describeServers(
 ) {
   for (const kind of kinds) {
     const { needs, libraries, topology, start } = SERVERS[kind];
-    describe.skipIf(!needs.every(isInstalled))(`on ${kind}`, () => {
+    describe.runIf(runsOn(kind, needs, expect.getState().testPath))(`on ${kind}`, () => {
       const backend: Backend = {
         kind,
         libraries,

@@ -6,9 +6,9 @@ import { MessageBody, SubscribeMessage, WebSocketGateway } from '@nestjs/websock
 import type { LimiterService } from 'nestjs-token-limiter';
 import { firstValueFrom, throwError } from 'rxjs';
 import { type AppSetup, PLATFORMS, startApp } from '../../support/app.js';
-import { isInstalled } from '../../support/servers/index.mjs';
 import { DRIVERS, startGraphql } from './graphql.js';
 import { HOSTINGS, startGrpc, startMicroservice } from './microservices.js';
+import { hasRedis } from './redis.js';
 import { LIBRARIES, startSockets } from './sockets.js';
 
 export interface Job {
@@ -137,7 +137,7 @@ const microservices = HOSTINGS.flatMap((hosting) =>
   (['TCP', 'Redis'] as const).map((kind): Carrier => ({
     ...messaging,
     name: `${kind}, ${hosting}`,
-    isMissing: kind === 'Redis' && !isInstalled('redis-server'),
+    isMissing: kind === 'Redis' && !hasRedis,
     seesLeaving: kind === 'TCP',
     hasGlobalFilters: hosting !== 'hybrid',
     decorators: () => [Controller(), MessagePattern('call'), Payload()],

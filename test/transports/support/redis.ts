@@ -1,9 +1,11 @@
 import { Redis } from 'ioredis';
 import { RedisStore } from 'nestjs-token-limiter';
 import { onTestFinished } from 'vitest';
-import { isInstalled, startRedis } from '../../support/servers/index.mjs';
+import { REQUIRED } from '../../support/servers/choice.mjs';
+import { startRedis } from '../../support/servers/index.mjs';
 
-export const hasRedis = isInstalled('redis-server');
+/** `npm test` starts no server, unless the run requires them. */
+export const hasRedis = REQUIRED !== undefined;
 
 /** A server for one test, and the module's options to use it. */
 export async function connectedRedis() {
