@@ -13,13 +13,15 @@ const NEED_BUILD = [
   'test/docs/{doc-comments,examples,types}.test.ts',
   'test/policy/cluster-warning.test.ts',
 ];
-/** These count timers, reload modules, or change the time zone, the timers, V8 or Nest itself. */
+/** These fake the timers, reload modules, or change the time zone or Nest itself. */
 const NEED_OWN_PROCESS = [
+  'test/{money,outages}/*.test.ts',
   'test/core/{calendar,time}.test.ts',
-  'test/e2e/unstarted-handlers.test.ts',
-  'test/money/*.test.ts',
+  'test/limiter/{fair-waiting,in-flight,waiting}.test.ts',
+  'test/operations/metrics.test.ts',
+  'test/quotas/charges.test.ts',
   'test/tools/replay.test.ts',
-  'test/transports/{graphql,nest-internals}.test.ts',
+  'test/transports/{behaviours,graphql,kafka,nest-internals}.test.ts',
 ];
 /** Hostile input, the soak, other versions of Node, a broker and a browser. */
 const LEFT_TO_MATRIX = [
