@@ -128,12 +128,8 @@ export class LimiterService {
     if (options === undefined && isOptions(caller))
       return this.reset(policy, undefined, caller as SelectOptions);
     const { only } = readOptions(options ?? {}, 'select');
-    const { claims, sparedQuotas } = await select(
-      this.#termsOf(policy).peek,
-      'reset',
-      caller,
-      only,
-    );
+    const { peek } = this.#termsOf(policy);
+    const { claims, sparedQuotas } = await select(peek, 'reset', caller, only);
     await this.#context.engine.reset(claims);
     await this.#context.engine.run('unblock', sparedQuotas);
   }

@@ -50,16 +50,7 @@ export function amountOf(
   subject: string,
 ): number {
   if (!own.rule.takesCost) return 1;
-  const isPlain = typeof cost === 'number' && cost > 0 && (cost | 0) === cost && all.length === 1;
-  return isPlain ? cost : checkedAmountOf(cost, own, all, subject);
-}
-
-function checkedAmountOf(
-  cost: unknown,
-  own: Priced,
-  all: readonly Priced[],
-  subject: string,
-): number {
+  if (typeof cost === 'number' && cost > 0 && (cost | 0) === cost && all.length === 1) return cost;
   const { unit } = own.rule;
   if (isByUnit(cost)) {
     if (Object.hasOwn(cost, unit)) return amountFor(own, cost[unit], subject);

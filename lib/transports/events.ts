@@ -2,7 +2,7 @@ import type { HttpException } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { inBackground } from '../core/background.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { logger, LogThrottle } from '../limiter/telemetry/log.js';
+import { logger, type LogThrottle } from '../limiter/telemetry/log.js';
 import { payloadOf, replyOf } from './error-payload.js';
 import { keepInGroup, isKafka } from './kafka.js';
 import { takeDelivery } from './rabbitmq.js';
@@ -15,7 +15,6 @@ const OUTAGE_HOLD_MS = 1000;
 class Holds {
   isClosing = false;
   readonly releases = new Set<() => void>();
-  readonly throttle = new LogThrottle();
 
   /** Calls back after `delayMs`, or when the server closes. Returns how to call that off. */
   add(delayMs: number, onRelease: () => void): () => void {
@@ -43,6 +42,13 @@ interface Event {
 /** By the transporter's context, which is all that an exception filter is given. */
 const events = new WeakMap<object, Event>();
 const holdsByServer = new WeakMap<object, Holds>();
+
+/** That of the app that started last, since nothing tells which app a server belongs to. */
+let throttle: LogThrottle;
+
+export function throttleEventLogWith(appThrottle: LogThrottle): void {
+  throttle = appThrottle;
+}
 
 function holdsOf(server: object): Holds {
   if (!holdsByServer.has(server)) holdsByServer.set(server, new Holds());
@@ -127,10 +133,10 @@ function holdFor(exception: HttpException): number | undefined {
 }
 
 function logRefusal({ server, handlers }: Event, exception: HttpException, fate: string): void {
-  const { throttle, isClosing } = holdsOf(server);
+  const { isClosing } = holdsOf(server);
   const refused = exception instanceof RateLimitException ? exception.request?.handler : '';
   const handler = refused || [...handlers].join(' or ');
-  if (!throttle.allows(handler)) return;
+  if (!throttle.allows(`event for ${handler}`)) return;
   const { code, message } = payloadOf(exception);
   const reason = isClosing ? 'the app is closing' : `${code}: ${JSON.stringify(message)}`;
   logger.warn(

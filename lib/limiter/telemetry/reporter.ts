@@ -32,7 +32,7 @@ export class Reporter implements StoreObserver {
   constructor(
     private readonly onStoreError: OutagePolicy,
     readonly metrics: Metrics | undefined,
-    private readonly throttle: LogThrottle,
+    readonly throttle: LogThrottle,
   ) {
     this.events$ = new ContainedObservable(this.events, this.containerFor('events$'));
     this.charges$ = new ContainedObservable(this.charges, this.containerFor('charges$'));

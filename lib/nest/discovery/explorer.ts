@@ -37,7 +37,7 @@ export class Explorer implements OnModuleInit, OnApplicationBootstrap {
 
   /** The module waits for this, since a hybrid app may take messages before `onModuleInit`. */
   async prepared(): Promise<this> {
-    if (this.hasMessageHandlers) await observeMicroservices();
+    if (this.hasMessageHandlers) await observeMicroservices(this.runtime.engine.reporter.throttle);
     return this;
   }
 

@@ -1,7 +1,8 @@
 // What the servers of gateways and microservices are seen to do. No guard or filter can learn it.
 
 import type { EventEmitter } from 'node:events';
-import { noteClosing, noteEvent, noteListening } from '../../transports/events.js';
+import type { LogThrottle } from '../../limiter/telemetry/log.js';
+import * as events from '../../transports/events.js';
 import { noteDelivery } from '../../transports/rabbitmq.js';
 import { rememberUpgrade } from '../../transports/ws.js';
 import { NEST, unsupported } from './framework.js';
@@ -26,14 +27,15 @@ export function observeGateway(gateway: object): void {
 }
 
 /** For an app that has message handlers, and so has `@nestjs/microservices`. */
-export async function observeMicroservices(): Promise<void> {
+export async function observeMicroservices(throttle: LogThrottle): Promise<void> {
+  events.throttleEventLogWith(throttle);
   const { Server, ServerKafka, ServerRMQ } = await import('@nestjs/microservices');
   if (observed.has(Server)) return;
   for (const type of [Server, ServerKafka])
-    before(type, 'handleEvent', (server, [, , context]) => noteEvent(server, context));
+    before(type, 'handleEvent', (server, [, , context]) => events.noteEvent(server, context));
   for (const type of [ServerKafka, ServerRMQ]) {
-    before(type, 'listen', noteListening);
-    before(type, 'close', noteClosing);
+    before(type, 'listen', events.noteListening);
+    before(type, 'close', events.noteClosing);
   }
   before(ServerRMQ, 'handleMessage', (server, [message, channel]) => {
     // Nest's default is true, but amqplib takes an `undefined` that is given for false.
