@@ -11,6 +11,7 @@ const SLOW = ['test/{faults,hostile}/**/*.test.ts', 'test/*/commands.test.ts'];
 const NEED_BUILD = [
   'test/install/*.test.ts',
   'test/docs/{doc-comments,examples,types}.test.ts',
+  'test/limiter/path-length.test.ts',
   'test/policy/cluster-warning.test.ts',
 ];
 /** These fake the timers, reload modules, or change the time zone or Nest itself. */

@@ -21,7 +21,7 @@ interface Definition<Arguments, Target> {
   /** Whether it may make a final charge open again. */
   reopens?: boolean;
   /** Whether the reply to its first operation may be lost. */
-  mayLoseReply?(target: Target): boolean;
+  mayLoseReply?(this: void, target: Target): boolean;
   run(target: Target, given: Arguments, model: Model, stage: Stage): unknown;
 }
 
@@ -289,7 +289,8 @@ const ends = onTry(
     request.finish(attempt, how as any, cost);
     if (how === 'success') consumer.source.complete();
     else if (how === 'failure') consumer.source.error(errorOf(cost));
-    else void (consumer.iterator?.return() ?? consumer.subscription.unsubscribe());
+    else if (consumer.iterator) void consumer.iterator.return();
+    else consumer.subscription.unsubscribe();
     return how === 'success' ? 200 : 500;
   },
 );
@@ -353,7 +354,8 @@ const closesAgain = byHand(
   cost,
   ({ isClosed }) => isClosed,
   async (_, reservation, cost) => {
-    void (cost % 2 ? reservation.cancel() : reservation.settle(cost));
+    if (cost % 2) void reservation.cancel();
+    else void reservation.settle(cost);
     await expect(reservation.extend(cost)).rejects.toThrow('cannot be extended');
   },
 );
