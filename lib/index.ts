@@ -1,10 +1,4 @@
-export {
-  type Algorithm,
-  allowedRequests,
-  createLimiter,
-  type Limiter,
-  type LimiterResult,
-} from './core/index.js';
+export * from './core/index.js';
 
 export { MemoryStore, type MemoryStoreOptions } from './stores/memory-store.js';
 export type { DecideWrites, RecordBackend, RecordWrite } from './stores/records/backend.js';
@@ -77,21 +71,8 @@ export type {
 export type { HeaderFunction } from './transports/headers/header-function.js';
 export type { HeaderStyle } from './transports/headers/styles.js';
 
-export {
-  type CostEstimate,
-  RateLimit,
-  Reserved,
-  SkipRateLimit,
-  TokenCost,
-  WaitForBudget,
-  type WaitOptions,
-} from './nest/decorators.js';
-export {
-  RATE_LIMIT_OPTIONS,
-  type RateLimitAsyncOptions,
-  type RateLimitOptions,
-  type RateLimitOptionsFactory,
-} from './nest/options.js';
+export * from './nest/decorators.js';
+export * from './nest/options.js';
 export { RateLimitFilter } from './nest/rate-limit.filter.js';
 export { RateLimitGuard } from './nest/guards.js';
 export { RateLimitModule } from './nest/rate-limit.module.js';

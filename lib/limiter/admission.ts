@@ -1,6 +1,5 @@
 import type { Pending } from '../core/maybe-promise.js';
-import { type AddressKeyer, claimsOfKey } from '../policy/bare-key.js';
-import { keyText } from '../policy/caller-key.js';
+import { type AddressKeyer, claimsOfKey, keyText } from '../policy/caller-key.js';
 import { known, type View } from '../policy/early-request.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import { type Resolution, resolve, type Step } from '../policy/resolution.js';

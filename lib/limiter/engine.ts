@@ -15,7 +15,7 @@ const FREEING: Operation[] = ['credit', 'reset', 'unblock'];
 
 /** The one way to the store, and what the calls of one app share beside it. */
 export class Engine {
-  readonly waitingRoom = new WaitingRoom(this.run.bind(this));
+  readonly waitingRoom = new WaitingRoom(this.run.bind(this) as Store['run']);
   readonly unsettled = new Unsettled();
   readonly alerts: Alerts;
   /** The corrections that no caller waits for. */

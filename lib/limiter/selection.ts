@@ -1,6 +1,5 @@
 import { invalid, show } from '../core/bounds.js';
-import { claimsOfKey, keyOn } from '../policy/bare-key.js';
-import { keyText } from '../policy/caller-key.js';
+import { claimsOfKey, keyOn, keyText } from '../policy/caller-key.js';
 import { CompiledPolicy } from '../policy/compiled-policy.js';
 import { ruleWith } from '../policy/read-limit.js';
 import { resolve } from '../policy/resolution.js';

@@ -1,5 +1,5 @@
 import type { MaybePromise, Pending } from '../core/maybe-promise.js';
-import { claimsOfKey, keyOn } from '../policy/bare-key.js';
+import { claimsOfKey, keyOn } from '../policy/caller-key.js';
 import { checkNames, CompiledPolicy, type Resolvable } from '../policy/compiled-policy.js';
 import { applyCost, checkCostForm } from '../policy/cost.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';

@@ -1,5 +1,5 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
-import type { AddressKeyer } from '../policy/bare-key.js';
+import type { AddressKeyer } from '../policy/caller-key.js';
 import type { CompiledPolicy, Resolvable } from '../policy/compiled-policy.js';
 import type { View } from '../policy/early-request.js';
 import type { PolicyRegistry } from '../policy/policy-registry.js';

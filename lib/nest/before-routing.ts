@@ -4,10 +4,10 @@ import { type LimiterContext, Terms } from '../limiter/terms.js';
 import { checkNames, type CompiledPolicy } from '../policy/compiled-policy.js';
 import { known, LATER, type View } from '../policy/early-request.js';
 import { type Rule, type RuleClaim, ruleOf } from '../policy/rule.js';
-import type { AddressReader } from '../transports/address/address-reader.js';
 import type { LimitHeaders } from '../transports/headers/limit-headers.js';
 import { headerTargetOf } from '../transports/http.js';
 import type { Step } from '../transports/platforms.js';
+import type { RequestReader } from '../transports/request-reader.js';
 import { KnownRequest, LazyEarlyRequest, type RequestSource } from '../transports/request-views.js';
 import type { Origin } from '../transports/transport.js';
 
@@ -20,9 +20,7 @@ export class BeforeRouting extends Terms {
   /** Throws if the policy has a limit that cannot be decided there. */
   constructor(
     policy: CompiledPolicy,
-    context: LimiterContext,
-    private readonly addresses: AddressReader,
-    private readonly headers: LimitHeaders,
+    private readonly context: LimiterContext & { reader: RequestReader; headers: LimitHeaders },
   ) {
     super('consume', PLACE, [policy], context);
     checkRules(policy.rules);
@@ -34,7 +32,7 @@ export class BeforeRouting extends Terms {
 
   /** `!user` would exempt everyone. */
   viewForSkip(view: View): View {
-    return new WaryRequest(sourceOf(known(view)?.raw), this.addresses);
+    return new WaryRequest(sourceOf(known(view)?.raw), this.context.reader.addresses);
   }
 
   /** Calls `next` once, with an error if the request is to go no further. */
@@ -51,21 +49,18 @@ export class BeforeRouting extends Terms {
 
   /** Returns the refusal, or undefined. */
   private decide(request: Origin, reply: unknown): MaybePromise<unknown> {
-    const { headers } = this;
+    const { headers, reader } = this.context;
     const source = sourceOf(request);
-    const view = new KnownRequest(source, request, this.addresses, undefined);
+    const view = new KnownRequest(source, request, reader.addresses, undefined);
     const admission = new Admission(this);
     return andThen(admission.run(view), () => {
       const { claims } = admission;
       const refusal = admission.isRefused ? admission.refusal : undefined;
       const response = headerTargetOf(reply);
       if (!response || claims.length === 0) return refusal;
-      const shown = {
-        claims,
-        hasCost: false,
-        view: refusal ? view : new WaryRequest(source, this.addresses),
-      };
-      headers.write(shown, response, false, refusal?.decision.retryAfterMs);
+      const seen = refusal ? view : new WaryRequest(source, reader.addresses);
+      const retryAfterMs = refusal?.decision.retryAfterMs;
+      headers.write({ claims, hasCost: false, view: seen }, response, false, retryAfterMs);
       if (!refusal) headers.keep(claims, response);
       return refusal;
     });

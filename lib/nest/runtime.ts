@@ -71,10 +71,10 @@ export class Runtime
     const metrics = meter && new Metrics(meter, store.kind);
     const observer = new Reporter(onStoreError, metrics, new LogThrottle(clock));
     this.engine = new Engine(store.open({ clock, timeoutMs, observer }), observer, timeoutMs);
-    this.beforeRouting = optional('beforeRouting', undefined, (policy) => {
-      const compiled = this.policies.forOption('beforeRouting', policy);
-      return new BeforeRouting(compiled, this, addresses, this.headers);
-    });
+    const gate = optional('beforeRouting', undefined, (policy) =>
+      this.policies.forOption('beforeRouting', policy),
+    );
+    this.beforeRouting = gate && new BeforeRouting(gate, this);
     if (!hasStore) warnOfWorkers();
   }
 

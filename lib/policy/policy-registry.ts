@@ -1,7 +1,6 @@
 import { invalid, show } from '../core/bounds.js';
 import { isRecord, readName } from '../core/loose-input.js';
 import { memoize } from '../core/memoize.js';
-import type { OutagePolicy } from '../stores/claim.js';
 import { CompiledPolicy } from './compiled-policy.js';
 import type { Scope } from './rule.js';
 import { RuleCompiler } from './rule-compiler.js';
@@ -15,9 +14,7 @@ export interface HandlerName {
 }
 
 /** What the module's options say of every limit. */
-interface PolicyDefaults {
-  dryRun: boolean;
-  onStoreError: OutagePolicy;
+interface PolicyDefaults extends Pick<Scope, 'dryRun' | 'onStoreError'> {
   /** Whether the app has chosen where its counts are kept, or counts nothing. */
   hasStore: boolean;
 }

@@ -30,6 +30,11 @@ class Holds {
     this.releases.add(release);
     return cancel;
   }
+
+  close(): void {
+    this.isClosing = true;
+    for (const release of this.releases) release();
+  }
 }
 
 /** A message whose sender expects no reply. */
@@ -70,9 +75,7 @@ export function noteListening(server: object): void {
 
 /** A server waits for its handlers before it closes, so it must not wait for a hold. */
 export function noteClosing(server: object): void {
-  const holds = holdsOf(server);
-  holds.isClosing = true;
-  for (const release of holds.releases) release();
+  holdsOf(server).close();
 }
 
 /** Calls back when the server that brought an event starts to close. Returns how to stop watching. */

@@ -32,9 +32,6 @@ export class Waiter implements Queued {
   line: Line | undefined;
   /** The line that it came from, which waits until it has had its try. */
   heldLine: Line | undefined;
-  isAsking = false;
-  /** Whether it has already given way to a second line since it was last refused. */
-  hasYielded = false;
   /** When its last refusal said that it would fit, by `performance.now()`. */
   dueAt = 0;
   /** Its line's count of wake-ups at that refusal. A later one makes the refusal out of date. */
@@ -63,7 +60,7 @@ export class Waiter implements Queued {
 
   /** Whether asking the store again now would be of no use. */
   get isAsleep(): boolean {
-    const isCurrent = this.refusedAtWakeUp === this.line?.wakeUps && !this.isAsking;
+    const isCurrent = this.refusedAtWakeUp === this.line?.wakeUps && !this.line.asking.has(this);
     return isCurrent && this.dueAt > performance.now();
   }
 
@@ -80,8 +77,8 @@ export class Waiter implements Queued {
 /** The calls that wait for one key of one limit. */
 export class Line {
   readonly queue = new FairQueue<Waiter>();
-  /** How many of its calls have left the queue to ask the store, and have no answer yet. */
-  asking = 0;
+  /** Its calls that have left the queue to ask the store, and have no answer yet. */
+  readonly asking = new Set<Waiter>();
   /** How often something was given back to its key. */
   wakeUps = 0;
   /** Its former first call, which now stands in the line of another limit. */
@@ -97,7 +94,7 @@ export class Line {
   constructor(readonly id: string) {}
 
   get size(): number {
-    return this.queue.size + this.asking;
+    return this.queue.size + this.asking.size;
   }
 
   claimOf(waiter: Waiter): RuleClaim {
@@ -112,7 +109,7 @@ export class Line {
   /** Whether a call should ask now: alone, or beside others if there is known to be room for all. */
   letsAsk({ needs }: Waiter): boolean {
     const { room } = this;
-    if (this.asking === 0) return true;
+    if (this.asking.size === 0) return true;
     return !!room && [...needs].every(([id, { cost }]) => cost <= (room.get(id) ?? Infinity));
   }
 
@@ -123,8 +120,7 @@ export class Line {
   }
 
   startAsking(waiter: Waiter): void {
-    waiter.isAsking = true;
-    this.asking++;
+    this.asking.add(waiter);
     this.queue.serve(waiter, this.claimOf(waiter).cost);
     for (const [id, { cost }] of waiter.needs) {
       const left = this.room?.get(id);
@@ -133,7 +129,7 @@ export class Line {
   }
 
   noteAdmission({ needs }: Waiter): void {
-    if (this.asking > 1) return;
+    if (this.asking.size > 1) return;
     this.room = new Map([...needs].map(([id, { remaining }]) => [id, remaining]));
   }
 
@@ -143,17 +139,15 @@ export class Line {
 
   /** Gives a call that was refused its place again. */
   putBack(waiter: Waiter): void {
-    waiter.isAsking = false;
-    this.asking--;
+    this.asking.delete(waiter);
     this.queue.putBack(waiter, this.claimOf(waiter).cost);
   }
 
   /** @param hasHadTurn Whether its cost counts against its tenant. */
   remove(waiter: Waiter, hasHadTurn: boolean): void {
-    if (waiter.isAsking) this.asking--;
-    else if (hasHadTurn) this.queue.serve(waiter, this.claimOf(waiter).cost);
-    else this.queue.remove(waiter);
-    waiter.isAsking = false;
+    const isQueued = !this.asking.delete(waiter);
+    if (isQueued && hasHadTurn) this.queue.serve(waiter, this.claimOf(waiter).cost);
+    else if (isQueued) this.queue.remove(waiter);
     waiter.line = undefined;
     this.countDemand(waiter, -1);
   }

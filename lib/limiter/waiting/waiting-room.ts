@@ -3,14 +3,9 @@ import type { Pending } from '../../core/maybe-promise.js';
 import { sharedListener } from '../../core/shared-listener.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import { isRefused, SLOT_WAIT_MS } from '../../stores/claim.js';
+import type { Store } from '../../stores/store.js';
 import { leadOf } from '../decision.js';
 import { Line, lineIdOf, type Wait, Waiter } from './line.js';
-
-type Run = (
-  operation: 'charge' | 'peek',
-  claims: readonly RuleClaim[],
-  isWaiting?: boolean,
-) => Pending;
 
 const MAX_LINE_LENGTH = 10_000;
 
@@ -35,11 +30,13 @@ export class WaitingRoom {
   private readonly waiters = new Set<Waiter>();
   /** The lines whose first call may be able to go. */
   private readonly changed = new Set<Line>();
+  /** The calls that have given way to a second line since they were last refused. */
+  private readonly yielded = new WeakSet<Waiter>();
   private isAdvancing = false;
   private tickets = 0;
   private isClosed = false;
 
-  constructor(private readonly run: Run) {}
+  constructor(private readonly run: Store['run']) {}
 
   /** Charges the claims once they fit. If the wait ends first, they hold a refusal. */
   charge(claims: readonly RuleClaim[], wait: Wait): Pending {
@@ -131,10 +128,10 @@ export class WaitingRoom {
     const ahead = this.longestLine(first, (other) => {
       const priority = other === line || other.heldBy ? undefined : other.queue.first?.priority;
       if (priority === undefined) return false;
-      return priority > first.priority || (priority === first.priority && !first.hasYielded);
+      return priority > first.priority || (priority === first.priority && !this.yielded.has(first));
     });
     if (!ahead) return this.ask(first, line);
-    first.hasYielded = true;
+    this.yielded.add(first);
     this.join(first, ahead);
   }
 
@@ -192,7 +189,7 @@ export class WaitingRoom {
     if (stays) line.putBack(waiter);
     else this.join(waiter, line);
     this.changed.add(line);
-    waiter.hasYielded = false;
+    this.yielded.delete(waiter);
     waiter.dueAt = performance.now() + claim.retryAfterMs;
     waiter.refusedAtWakeUp = (stays ? wakeUps : undefined) ?? line.wakeUps;
     if (!waiter.isHopeless) return;
@@ -219,14 +216,14 @@ export class WaitingRoom {
 
   private onAbort(waiter: Waiter): void {
     // One that is asking learns of it with its answer, which may be that it has been charged.
-    if (!waiter.isAsking) this.dismiss(waiter).reject(waiter.wait.signal?.reason);
+    if (!waiter.line?.asking.has(waiter)) this.dismiss(waiter).reject(waiter.wait.signal?.reason);
     this.advance();
   }
 
   private onDeadline(waiter: Waiter): void {
     const { line } = waiter;
     waiter.deadline = 0;
-    if (!line || waiter.isAsking) return;
+    if (!line || line.asking.has(waiter)) return;
     if (line.queue.first === waiter) this.ask(waiter, line);
     else this.turnAway(waiter);
     this.advance();
