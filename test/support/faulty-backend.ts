@@ -8,7 +8,7 @@ export class FaultyBackend implements RecordBackend {
    * - `'silent'`: requests are neither read nor answered.
    */
   state: 'up' | 'down' | 'losing' | 'silent' = 'up';
-  readonly records = new Map<string, string>();
+  records = new Map<string, string>();
 
   /** @param travel Stands for the way to the database, and for the way back. */
   constructor(public travel: () => unknown = () => {}) {}
