@@ -50,6 +50,13 @@ export async function runTimers(ms: number, stepMs = TIMEOUT_MS / 10) {
   }
 }
 
+/** Runs the timers for long. The first step lets an idle store stop watching for silence. */
+export async function skip(ms: number) {
+  const firstMs = TIMEOUT_MS / 10;
+  await runTimers(firstMs);
+  await runTimers(ms - firstMs, ms - firstMs);
+}
+
 /** One process. It is never closed unless the test does so, since all its timers are fake. */
 export async function startProcess(options: RateLimitOptions) {
   const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot(options), {

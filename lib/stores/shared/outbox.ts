@@ -60,7 +60,7 @@ export class Outbox {
   block(claim: Claim, name: string, until: number): void {
     const key = this.hold(claim, name, this.hasRoomFor(name));
     if (key) key.blockedUntil = Math.max(key.blockedUntil, until);
-    else this.observer.correctionLost(claim, 0);
+    else this.loseBlock(claim);
   }
 
   /** Holds the refund of a charge that the server made. */
@@ -107,19 +107,26 @@ export class Outbox {
   close(): void {
     const now = this.clock();
     this.isClosed = true;
-    for (const [claim, cost] of this.sent) this.lose(claim, cost);
+    for (const [claim, cost] of this.sent) {
+      if (claim.blockMs > 0) this.loseBlock(claim);
+      else this.lose(claim, cost);
+    }
     for (const key of this.keys.values()) {
       this.lose(key.claim, key.owedAt(now));
-      if (key.blockedUntil > now) this.observer.correctionLost(key.claim, 0);
+      if (key.blockedUntil > now) this.loseBlock(key.claim);
       for (const refund of key.refunds) this.lose(refund, -refund.cost);
     }
     this.sent.clear();
     this.keys.clear();
   }
 
-  /** A cost of 0 is no loss, unless the claim is for a block. */
+  /** A cost of 0 is no loss. */
   lose(claim: Claim, cost: number): void {
-    if (cost !== 0 || claim.blockMs > 0) this.observer.correctionLost(claim, cost);
+    if (cost !== 0) this.observer.correctionLost(claim, cost);
+  }
+
+  private loseBlock(claim: Claim): void {
+    this.observer.correctionLost(claim, 0);
   }
 
   private hasRoomFor(name: string): boolean {
@@ -187,7 +194,7 @@ export class Outbox {
     const claim = key.claim.another(0);
     claim.blockMs = key.blockedUntil - now;
     const failure = await this.send('block', claim, name, 0);
-    if (failure?.kind === 'bad-key') this.lose(claim, 0);
+    if (failure?.kind === 'bad-key') this.loseBlock(claim);
     else if (failure) this.block(claim, name, key.blockedUntil);
   }
 
