@@ -1,6 +1,9 @@
 import { describe, expect, it, vi } from 'vitest';
 import { type Budget, Claim } from '../../lib/stores/claim.js';
+import { Call } from '../../lib/stores/shared/driver.js';
 import { Failure } from '../../lib/stores/shared/failure.js';
+import { Fallback } from '../../lib/stores/shared/fallback.js';
+import { HeldKey } from '../../lib/stores/shared/held-key.js';
 import { LastHeard } from '../../lib/stores/shared/last-heard.js';
 import { Outbox } from '../../lib/stores/shared/outbox.js';
 import { HOUR, proceed, START } from './support.js';
@@ -64,6 +67,23 @@ describe('the keys that a process has heard of', () => {
   });
 });
 
+it.each(['charge', 'refund'] as const)('keeps to that bound on a local %s', (operation) => {
+  const heard = new LastHeard();
+  const trim = vi.spyOn(heard, 'trim');
+  const fallback = new Fallback(heard, { owe() {} } as unknown as Outbox, () => START);
+  const corrects = { epoch: 1, mark: 0, time: START, amount: 1, local: 'private' } as const;
+  const call = new Call(operation, [claimOf({ corrects })], ['ann']);
+  if (operation === 'refund') fallback.refundLocalCharges(call);
+  else fallback.answer(call, new Failure('away', new Error('down')));
+  expect(trim).toHaveBeenCalledWith(START);
+});
+
+it('merges the costs of a busy key into 16 spans of its window', () => {
+  const key = new HeldKey(claimOf());
+  for (let time = START; time < START + 3 * HOUR; time += 1000) key.owe(1, time, time);
+  expect(key.debts).toHaveLength(17);
+});
+
 describe('the outbox', () => {
   function start() {
     const world = {
@@ -99,10 +119,21 @@ describe('the outbox', () => {
     const { world, outbox, claim } = start();
     for (let refund = 0; refund <= BOUND; refund++) outbox.refund(claim, 'ann');
     expect(world.lost).toEqual([-1]);
-    outbox.forget(['ann']);
+    void outbox.deliver('ann');
     outbox.refund(claim, 'bob');
     expect(world.lost).toEqual([-1]);
     expect(outbox.waitingNames()).toEqual(['bob']);
+  });
+
+  it('sends nothing to a node that is down, and nothing that has run out', async () => {
+    const { world, outbox, claim } = start();
+    outbox.block(claim, 'ann', START + 1);
+    outbox.block(claim, 'bob', START + 2);
+    await outbox.drain();
+    Object.assign(world, { now: START + 1, isUp: true });
+    void outbox.drain();
+    await proceed();
+    expect(world.answers).toHaveLength(1);
   });
 
   it('delivers 256 keys at a time', async () => {

@@ -28,6 +28,18 @@ describe('what an outage held back', () => {
     expect(lost).toEqual([]);
   });
 
+  it('leaves no block on a quota after a reset', async () => {
+    const { limiter, consume, goDown, comeBack, whenBack, stored } = await startPair({
+      api: { key: 'user', limit: 1, period: 'day', onStoreError: 'local', blockFor: '2d' },
+    });
+    await goDown();
+    await consume();
+    await consume();
+    whenBack(() => limiter.reset('api', 'ann'));
+    await comeBack();
+    expect(await stored()).toMatchObject({ used: 1, blockedMs: 0 });
+  });
+
   it('is sent again if it was cut off before it could take effect', async () => {
     const { backend, whenBack, comeBack, stored, lost } = await holdOneOfEach();
     whenBack(() => (backend.state = 'down'));

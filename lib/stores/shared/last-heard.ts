@@ -70,7 +70,7 @@ export class HeardKey {
     const { algorithm, windowMs } = claim.budget;
     const tally = ALGORITHMS[algorithm].create(windowMs);
     const account = { tally, skewMs: 0, save };
-    if (this.used > 0 && now < this.inUseUntil) {
+    if (now < this.inUseUntil) {
       const charge = claim.another(this.used);
       charge.pending = this.pending;
       // A sliding window's charges have no known ages, so they all leave with the newest.

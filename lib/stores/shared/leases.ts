@@ -90,13 +90,12 @@ export class Leases {
 
   private async renew(lease: Lease): Promise<void> {
     const { receipt } = lease;
-    const isOver = this.clock() >= lease.endsAt;
-    if (isOver || !(await this.keep(lease))) {
+    if (this.clock() >= lease.endsAt || !(await this.keep(lease))) {
       this.leases.delete(receipt);
       // The holder's own refund is still to come, and must not free somebody else's slot.
       const last = { ...receipt };
       receipt.epoch = VOID_EPOCH;
-      if (isOver) await this.ask('refund', lease, last);
+      await this.ask('refund', lease, last);
     }
     lease.renewal = undefined;
     if (this.leases.has(receipt)) this.schedule(lease);
@@ -126,7 +125,7 @@ export class Leases {
 
   private async ask(operation: Operation, lease: Lease, receipt: Receipt): Promise<Claim> {
     const claim = lease.claim.another(1);
-    if (operation !== 'overrun') claim.corrects = receipt;
+    claim.corrects = receipt;
     await this.store.run(operation, [claim]);
     return claim;
   }

@@ -53,7 +53,7 @@ export class Outbox {
   owe(claim: Claim, name: string, amount: number, time: number): void {
     const now = this.clock();
     if (leftOfCharge(claim, Math.abs(amount), time, now) === 0) return;
-    const key = amount > 0 ? this.hold(claim, name, this.hasRoomFor(name)) : this.keys.get(name);
+    const key = this.hold(claim, name, this.hasRoomFor(name));
     this.lose(claim, key ? key.owe(amount, time, now) : amount);
   }
 
@@ -67,28 +67,16 @@ export class Outbox {
   refund(claim: Claim, name: string): void {
     const key = this.hold(claim, name, this.refundCount < MAX_HELD);
     if (!key) return this.lose(claim, -claim.cost);
-    const copy = claim.copy();
-    copy.corrects = claim.corrects && { ...claim.corrects };
-    key.refunds.push(copy);
+    key.refunds.push(claim.copy());
     this.refundCount++;
   }
 
-  /** Drops what a reset has overtaken. The server itself ignores the refunds of earlier charges. */
-  forget(names: readonly string[]): void {
-    for (const name of names) this.take(name);
-  }
-
-  forgetBlocks(names: readonly string[]): void {
-    for (const name of names) {
-      const key = this.keys.get(name);
-      if (key) key.blockedUntil = 0;
-    }
-  }
-
-  /** Sends what a key is owed, so that it goes ahead of any call that is sent after this. */
+  /** Sends what a key is owed, so that it goes ahead of any later call, and a reset wipes it out. */
   deliver(name: string): Promise<unknown> | undefined {
-    const key = this.take(name);
+    const key = this.keys.get(name);
     if (!key) return undefined;
+    this.keys.delete(name);
+    this.refundCount -= key.refunds.length;
     const now = this.clock();
     return Promise.all([
       this.sendDebts(key, name, now),
@@ -146,13 +134,6 @@ export class Outbox {
     let key = this.keys.get(name);
     if (!key) this.keys.set(name, (key = new HeldKey(claim.another(0))));
     if (this.sender.isUp(name)) void this.drain();
-    return key;
-  }
-
-  private take(name: string): HeldKey | undefined {
-    const key = this.keys.get(name);
-    this.keys.delete(name);
-    this.refundCount -= key?.refunds.length ?? 0;
     return key;
   }
 

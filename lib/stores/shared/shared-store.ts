@@ -127,8 +127,6 @@ export class SharedStore implements Store {
   /** Takes note of a call that its server has answered. */
   hear({ operation, claims, names }: Call): void {
     this.heard.hear(operation, claims, names, this.clock());
-    if (operation === 'reset') this.outbox.forget(names);
-    if (operation === 'unblock') this.outbox.forgetBlocks(names);
   }
 
   watchForFlood({ claims, names }: Call, corrections: number | undefined): void {

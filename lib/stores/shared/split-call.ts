@@ -76,7 +76,6 @@ export class SplitCall {
     const charged = this.copies.filter(
       ({ receipt, rule }) => receipt && (isVoid || (rule.dryRun && !allFit)),
     );
-    if (charged.length === 0) return;
     const reversals = charged.map((claim) => claim.reversal());
     await store.refund(reversals);
     charged.forEach((claim, index) => {
