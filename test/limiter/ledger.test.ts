@@ -67,8 +67,11 @@ describe('a block', () => {
   it('starts only once the failures that fill the limit are certain', async () => {
     const api = { ...POLICY, limit: 2, count: 'failures', blockFor: '2h' } as const;
     const { limiter, consume } = await start({ api });
-    await (await limiter.reserve('api', 'ann')).settle(1);
-    const open = await limiter.reserve('api', 'ann');
+    const [failed, open] = [
+      await limiter.reserve('api', 'ann'),
+      await limiter.reserve('api', 'ann'),
+    ];
+    await failed.settle(1);
     expect(await consume()).toMatchObject({ retryAfterMs: HOUR });
     await open.settle(1);
     expect(await consume()).toMatchObject({ retryAfterMs: 2 * HOUR });

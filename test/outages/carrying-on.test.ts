@@ -1,4 +1,5 @@
-import { describe, expect, it } from 'vitest';
+import { Logger } from '@nestjs/common';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { ALGORITHMS } from '../support/model.js';
 import { DAY, HOUR, POLICY, startPair, UNAVAILABLE } from './support.js';
 
@@ -177,4 +178,35 @@ describe("a quota whose onStoreError is 'local'", () => {
     await comeBack();
     expect(await stored()).toMatchObject({ used: 9 });
   });
+});
+
+it.each([
+  [new Error('connect ECONNREFUSED'), 'connect ECONNREFUSED'],
+  [Object.assign(new AggregateError([]), { code: 'ETIMEDOUT' }), 'ETIMEDOUT'],
+])('is unhealthy while it is down, and logs the cause: %s', async (error, cause) => {
+  const { limiter, backend, consume } = await startPair();
+  const log = vi.spyOn(Logger.prototype, 'error');
+  onTestFinished(() => log.mockRestore());
+  expect(await limiter.health()).toEqual({ up: true });
+  backend.travel = () => Promise.reject(error);
+  await consume();
+  expect(await limiter.health()).toEqual({ up: false, error });
+  expect(log).toHaveBeenCalledWith(expect.stringContaining(cause));
+});
+
+it('admits a call that would raise an alert, and leaves the alert to the store', async () => {
+  const { limiter, consume, goDown, comeBack } = await startPair({
+    api: { key: 'user', limit: 10, period: 'day', onStoreError: 'local', alertAt: [0.5] },
+  });
+  const alerts: unknown[] = [];
+  limiter.events$.subscribe((event) => event.type === 'alert' && alerts.push(event));
+  await goDown();
+  const log = vi.spyOn(Logger.prototype, 'error');
+  onTestFinished(() => log.mockRestore());
+  await limiter.consume('api', 'ann', { cost: 5 });
+  expect([alerts, log.mock.calls]).toEqual([[], []]);
+  await comeBack();
+  await consume();
+  await limiter.flush();
+  expect(alerts).toMatchObject([{ used: 6 }]);
 });

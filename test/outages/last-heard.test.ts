@@ -102,7 +102,7 @@ describe('attempts that have failed', () => {
     const { limiter, consume, goDown } = await startPair({ api });
     await (await limiter.reserve('api', 'ann')).settle(1);
     await limiter.reserve('api', 'ann');
-    await consume();
+    await expect(limiter.reserve('api', 'ann')).rejects.toMatchObject({ status: 429 });
     await goDown();
     expect(await consume()).toMatchObject({ retryAfterMs: HOUR, degraded: true });
   });
@@ -136,6 +136,12 @@ describe('a flood', () => {
     expect(await consume()).toMatchObject({ allowed: true });
   });
 
+  it('ends with a reset', async () => {
+    const { limiter, consume } = await startFlood();
+    await limiter.reset('api', 'ann');
+    expect(await consume()).toMatchObject({ allowed: true });
+  });
+
   it('ends when another call on its key is admitted', async () => {
     const { limiter, other, consume } = await startFlood();
     await other.reset('api', 'ann');
@@ -150,4 +156,16 @@ describe('a flood', () => {
       allowed: true,
     });
   });
+});
+
+it("counts what was in use only until the server's reset, which our clock may put later", async () => {
+  const { limiter, peek, goDown } = await startPair(
+    { api: { ...POLICY, algorithm: 'fixed-window' } },
+    { clock: undefined },
+  );
+  vi.setSystemTime(HOUR - 1);
+  await limiter.consume('api', 'ann', { cost: 10 });
+  await goDown();
+  vi.advanceTimersByTime(1);
+  expect(await peek()).toMatchObject({ remaining: 10, degraded: true });
 });

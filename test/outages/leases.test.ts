@@ -1,6 +1,6 @@
 import type { Duration } from 'nestjs-token-limiter';
 import { expect, it, vi } from 'vitest';
-import { POLICY, proceed, startPair } from './support.js';
+import { POLICY, proceed, skip, startPair } from './support.js';
 
 /** A process that holds one of Ann's slots. */
 async function startHolding(maxHold?: Duration, concurrency = 1) {
@@ -131,10 +131,13 @@ it('takes its slot again from a store that comes back empty', async () => {
 });
 
 it('counts a slot twice for up to 30 s after a renewal that was never answered', async () => {
-  const { backend, held, pass, taken, comeBack } = await startHolding();
+  const { backend, held, pass, peek, taken, comeBack, whenBack } = await startHolding(undefined, 5);
   backend.state = 'losing';
   await pass(9);
+  let first: unknown;
+  whenBack(() => (first = peek()));
   await comeBack();
+  expect(await first).toMatchObject({ limits: [{ remaining: 3 }] });
   expect(await taken()).toBe(2);
   await pass(30);
   expect(await taken()).toBe(1);
@@ -143,7 +146,7 @@ it('counts a slot twice for up to 30 s after a renewal that was never answered',
 });
 
 it('takes it again when the store fails once more at that moment', async () => {
-  const { backend, held, pass, taken, goDown, comeBack } = await startHolding();
+  const { backend, held, pass, peek, taken, goDown, comeBack } = await startHolding(undefined, 5);
   await goDown();
   await pass(40);
   const update = backend.update.bind(backend);
@@ -153,6 +156,7 @@ it('takes it again when the store fails once more at that moment', async () => {
     .mockRejectedValueOnce(new Error('down'));
   await comeBack();
   spy.mockRestore();
+  expect(await peek()).toMatchObject({ remaining: 4, degraded: true });
   expect(await taken()).toBe(0);
   await comeBack();
   expect(await taken()).toBe(1);
@@ -177,4 +181,46 @@ it('keeps a slot that it gave locally to itself', async () => {
   await comeBack();
   await close();
   expect(await stored('api', 'bob')).toMatchObject({ used: 0 });
+});
+
+it('counts it twice also if that renewal had not been carried out', async () => {
+  const { backend, pass, taken, comeBack } = await startHolding();
+  await pass(8);
+  const set = vi.spyOn(backend.records, 'set').mockImplementationOnce(() => {
+    throw new Error('read ECONNRESET');
+  });
+  await pass(1);
+  set.mockRestore();
+  await comeBack();
+  expect(await taken()).toBe(2);
+});
+
+it("renews and frees a slot whose onStoreError is 'deny' across an outage", async () => {
+  const { limiter, clock, goDown, comeBack, stored } = await startPair({
+    api: { key: 'user', concurrency: 2, onStoreError: 'deny' },
+  });
+  const [freed] = [await limiter.reserve('api', 'ann'), await limiter.reserve('api', 'ann')];
+  await goDown();
+  await freed.settle(1);
+  clock.now += 20_000;
+  await skip(20_000);
+  await comeBack();
+  expect(await stored()).toMatchObject({ used: 1 });
+  clock.now += 20_000;
+  expect(await stored()).toMatchObject({ used: 1 });
+});
+
+it('frees a slot together with the refund of another limit, ahead of the next call', async () => {
+  const { held, peek, stored } = await startHolding();
+  const [, next] = await Promise.all([held.cancel(), peek()]);
+  expect(next).toMatchObject({ allowed: true });
+  expect(await stored('rate')).toMatchObject({ used: 0 });
+});
+
+it('leaves a slot alone after an outage that fell between two renewals', async () => {
+  const { countWrites, goDown, comeBack } = await startHolding();
+  await goDown();
+  const writes = countWrites();
+  await comeBack();
+  expect(writes(), 'the probe').toBe(1);
 });

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { MemoryStore, type RateLimitOptions } from 'nestjs-token-limiter';
 import { expect, it } from 'vitest';
 import { digest } from '../../lib/core/digest.js';
@@ -150,3 +151,23 @@ it('sends at most 64 limits in a call, but keeps a correction with its id', asyn
   for (let call = 0; call < 2; call++) await limiter.recordUsage(names, ANN, { cost: 2, id: 'a' });
   expect(new Set(await used(names))).toEqual(new Set([3]));
 });
+
+it.each([
+  ['local', 7],
+  ['allow', 2],
+] as const)(
+  "shows what it knows of a part that it can take back only later, under '%s'",
+  async (onStoreError, remaining) => {
+    const { store, charge, used, comeBack } = await start({ all: { ...ALL, onStoreError } });
+    await charge(8);
+    const refusal = charge(5);
+    await setImmediate();
+    store.down.add('global');
+    expect(await refusal).toMatchObject({
+      allowed: false,
+      limits: [{ remaining: 2 }, { remaining }],
+    });
+    await comeBack();
+    expect(await used()).toEqual([8, 8]);
+  },
+);

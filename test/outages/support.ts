@@ -74,7 +74,7 @@ export async function startProcess(options: RateLimitOptions) {
     /** Closes the app, and lets its patience with the store run out. */
     close: () => Promise.all([app.close(), proceed().then(() => runTimers(30_000, 5000))]),
     /** Runs a task once, just as the store is found to be back. */
-    whenBack(task: () => unknown) {
+    whenBack: (task: () => unknown) => {
       const once = limiter.events$.subscribe(({ type }) => {
         if (type !== 'store-up') return;
         once.unsubscribe();
