@@ -1,5 +1,5 @@
 import type { RateLimitOptions } from 'nestjs-token-limiter';
-import { describe, expect, it } from 'vitest';
+import { expect, it } from 'vitest';
 import { type Backend, describeServers } from '../stores/support/backends.js';
 import { POLICY, startBehindLink, startFragile } from '../stores/support/faults.js';
 import { fakeClock } from '../support/app.js';
