@@ -31,7 +31,8 @@ describe('several limits', () => {
     const { limiter, stored } = await start();
     const record = () => limiter.recordUsage('api', 'ann', { cost: 12, id: 'a' });
     expect([await record(), await record()]).toEqual([true, false]);
-    expect(await stored()).toMatchObject({ used: 12, resetMs: HOUR });
+    for (let call = 0; call < 2; call++) await limiter.refund('api', 'ann', { cost: 1, id: 'a' });
+    expect(await stored()).toMatchObject({ used: 11, resetMs: HOUR });
   });
 });
 

@@ -210,3 +210,11 @@ it('admits a call that would raise an alert, and leaves the alert to the store',
   await limiter.flush();
   expect(alerts).toMatchObject([{ used: 6 }]);
 });
+
+it('checks the store at start-up, and has no call wait for one that is down', async () => {
+  const { backend, consume, goDown } = await startPair();
+  expect(backend.records.size).toBe(1);
+  await goDown();
+  backend.state = 'silent';
+  expect(await consume()).toMatchObject({ allowed: true, degraded: true });
+});

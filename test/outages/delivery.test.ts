@@ -96,6 +96,7 @@ describe('what an outage held back', () => {
     const { limiter, backend, other } = await holdOneOfEach();
     const flushing = limiter.flush();
     await proceed();
+    await skip(TIMEOUT_MS / 2);
     backend.state = 'up';
     await flushing;
     expect(await other.usage('api', 'ann')).toMatchObject([{ used: 7 }]);

@@ -24,10 +24,11 @@ describe('a key that cannot be read', () => {
   }
 
   it('gives its caller a 503 until it is reset, and nobody else', async () => {
-    const { limiter, consume } = await startDamaged('api');
+    const { limiter, consume, stored } = await startDamaged('api');
     for (const policies of [['api'], ['api', 'more'], ['api', 'trial', 'lenient']]) {
       await expect(limiter.consume(policies, 'ann')).rejects.toMatchObject(UNAVAILABLE);
     }
+    expect(await stored('more')).toMatchObject({ used: 0 });
     expect(await consume('bob')).toMatchObject({ allowed: true, degraded: false });
     await limiter.reset('api', 'ann');
     expect(await consume()).toMatchObject({ remaining: 9, degraded: false });
