@@ -7,7 +7,13 @@ import { keptThread } from './support/kept-thread.js';
 const local = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
 
 /** They need no socket. */
-const TESTS = ['test/limiter/ledger', 'test/outages/', 'test/money/'];
+const TESTS = [
+  'test/limiter/{charge,ledger,reservation}',
+  'test/quotas/alerts',
+  'test/llm/track',
+  'test/outages/',
+  'test/money/',
+];
 
 /** The model takes as long as all the examples together. */
 const SLOW = 'test/money/';
@@ -47,7 +53,7 @@ export default defineConfig({
   },
   test: {
     include: TESTS.map((start) => `${start}*.test.ts`),
-    setupFiles: ['reflect-metadata'],
+    setupFiles: ['reflect-metadata', 'test/support/leftover-timers.ts'],
     sequence: { sequencer: LatestKillerFirst },
     // Loading Nest takes longer than most files' tests do.
     isolate: false,

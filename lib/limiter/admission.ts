@@ -81,12 +81,12 @@ export class Admission implements CallOrigin, CallSoFar {
   private price(wait: Wait | undefined, found: Resolution): Pending {
     const { claims, lifted } = found;
     this.postponed = found.late;
+    if (lifted) this.lift(lifted);
     for (const fault of found.faults ?? []) {
       if (fault.isDryRun) this.logDryRun(fault.error);
       else if (found.isEarly) this.fault ??= fault;
       else throw fault.error;
     }
-    if (lifted) this.lift(lifted);
     if (!this.terms.cost || !claims.some(takesCost)) return this.decide(claims, wait);
     const estimate = this.terms.cost.estimate(this.view as RateLimitRequest);
     if (estimate instanceof Promise) return this.decideOn(estimate, claims, wait);

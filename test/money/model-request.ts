@@ -117,7 +117,9 @@ export class ModelRequest {
     if (this.settles && last?.bill === this.bill) {
       // "A handler under @TokenCost(llm) pays for one try."
       if (this.bill.isTracked) return false;
-      if (this.bill.isClosed || !last.thrown) this.bills.push(this.bill.next());
+      // "Each try is paid for."
+      if (last.thrown) this.conclude(this.bill, last);
+      this.bills.push(this.bill.next());
     }
     if (this.bill.start()) {
       this.review();
@@ -215,15 +217,19 @@ export class ModelRequest {
     for (const bill of this.bills) {
       const attempt = this.tries.findLast((each) => each.bill === bill);
       if (!attempt || !bill.hasOutcome) bill.end(outcome);
-      if (attempt?.isConcluded) continue;
-      const isBeingMeasured = this.hasActual && attempt?.state === 'iterable';
-      if (bill.isClosed || bill.isTracked || isBeingMeasured) continue;
-      if (attempt) attempt.isConcluded = true;
-      const costOnError = this.hasActual ? attempt?.thrown?.cost : undefined;
-      if (costOnError !== undefined) bill.correct(costOnError, true);
-      // "It works after the response has closed."
-      else if (!attempt || attempt.thrown || !this.reserves) bill.keep();
+      this.conclude(bill, attempt);
     }
+  }
+
+  private conclude(bill: Bill, attempt: Try | undefined) {
+    if (attempt?.isConcluded) return;
+    const isBeingMeasured = this.hasActual && attempt?.state === 'iterable';
+    if (bill.isClosed || bill.isTracked || isBeingMeasured) return;
+    if (attempt) attempt.isConcluded = true;
+    const costOnError = this.hasActual ? attempt?.thrown?.cost : undefined;
+    if (costOnError !== undefined) bill.correct(costOnError, true);
+    // "It works after the response has closed."
+    else if (!attempt || attempt.thrown || !this.reserves) bill.keep();
   }
 }
 

@@ -60,8 +60,16 @@ export class Charge {
 
   /** Whether the way that its request ends may change it, or is waited for. */
   get dependsOnEnd(): boolean {
-    const { facts, limits } = this;
-    return !facts.uncounted && (!this.isClosed || limits.some(({ rule }) => needsOutcome(rule)));
+    const { facts, limits, terms } = this;
+    const isAwaited = !this.isClosed && (terms.settles || this.isWatched);
+    return !facts.uncounted && (isAwaited || limits.some(({ rule }) => needsOutcome(rule)));
+  }
+
+  /** Whether `charges$`, the alerts or the store want to hear when it is final. */
+  private get isWatched(): boolean {
+    for (let index = 0; index < this.limits.length; index++)
+      if (this.limits[index].isWatched) return true;
+    return this.engine.reporter.wantsCharges;
   }
 
   get isMetered(): boolean {
@@ -103,10 +111,8 @@ export class Charge {
   /** Brings what is held to `total` if that fits, and leaves the charge open. */
   resize(total: unknown, wait: Wait): Promise<Decision> {
     const amounts = readAmounts(total, this.limits, 'The cost of the stream so far');
-    const lackOf = ({ takesMore, rule, held }: LimitCharge): number | false =>
-      takesMore &&
-      amountInUnit(amounts, rule.unit) > held &&
-      amountInUnit(amounts, rule.unit) - held;
+    const lackOf = (limit: LimitCharge): number | false =>
+      Math.max(limit.lackOf(amounts), 0) || false;
     return this.take(lackOf, () => this.isClosed || this.price(total, 'estimated'), wait);
   }
 
@@ -168,9 +174,10 @@ export class Charge {
   }
 
   /** The charge of a further try, which pays its own cost and takes over the count and the slots. */
-  next(): Charge {
+  next(after: Pending): Charge {
     const next = this.split((rule) => !rule.takesCost);
     next.limits = next.limits.concat(this.limits.map(({ claim }) => new LimitCharge(claim)));
+    next.latest = after ?? undefined;
     next.estimate = this.estimate;
     next.awaitsHandler = true;
     next.facts.state = 'lapsed';
@@ -185,10 +192,7 @@ export class Charge {
 
   /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
   review(): Pending {
-    let isWatched = this.engine.reporter.wantsCharges;
-    for (let index = 0; index < this.limits.length; index++)
-      isWatched ||= this.limits[index].isWatched;
-    if (isWatched) return this.announce();
+    if (this.isWatched) return this.announce();
   }
 
   private announce(): Pending {
@@ -224,8 +228,10 @@ export class Charge {
   }
 
   private price(cost: unknown, accuracy: Accuracy): void {
-    this.facts.actual = readAmounts(cost, this.limits, ACTUAL_COST);
-    this.cost = cost;
+    const actual = (this.facts.actual = readAmounts(cost, this.limits, ACTUAL_COST));
+    // What is held stands where it is more, and so does its price in the units that no limit counts.
+    if (accuracy !== 'partial' || !this.limits.some((limit) => limit.lackOf(actual) < 0))
+      this.cost = cost;
     this.facts.accuracy = accuracy;
   }
 
@@ -294,7 +300,7 @@ export class Charge {
     let corrections = NO_CLAIMS;
     for (let index = 0; index < limits.length; index++) {
       const limit = limits[index];
-      const owed = amountOwed(limit.rule, limit.held, facts);
+      const owed = amountOwed(limit, facts);
       corrections = limit.correct(owed, facts.uncounted !== undefined, corrections);
     }
     // A charge that is still open now holds that cost, and may be extended from there.

@@ -1,4 +1,4 @@
-import type { Priced } from '../../policy/cost.js';
+import { amountInUnit, type Amounts, type Priced } from '../../policy/cost.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
 import type { ClaimReceipt } from '../../stores/claim.js';
 import type { Store } from '../../stores/store.js';
@@ -48,6 +48,11 @@ export class LimitCharge implements Priced {
   /** Whether the alerts or the store want to hear when it is final. */
   get isWatched(): boolean {
     return this.rule.alertAt !== undefined || this.local !== undefined;
+  }
+
+  /** How much more than it holds a cost comes to. */
+  lackOf(cost: Amounts): number {
+    return this.takesMore ? amountInUnit(cost, this.rule.unit) - this.held : 0;
   }
 
   /** Takes the answer to a claim that admitted the call, or that extends it. */

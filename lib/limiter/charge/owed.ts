@@ -1,5 +1,6 @@
 import { type Amounts, amountInUnit } from '../../policy/cost.js';
 import type { Rule } from '../../policy/rule.js';
+import type { LimitCharge } from './limit-charge.js';
 
 /**
  * - `'held'`: its estimate is charged, and its true cost is still to come.
@@ -31,19 +32,18 @@ export interface Facts {
   isOverdue: boolean;
 }
 
-/**
- * What a limit is owed, or undefined where the call does not count on it at all.
- *
- * @param held What the limit has been charged so far.
- */
-export function amountOwed(rule: Rule, held: number, facts: Readonly<Facts>): number | undefined {
+/** What a limit is owed, or undefined where the call does not count on it at all. */
+export function amountOwed(
+  { rule, held, isVoid }: Pick<LimitCharge, 'rule' | 'held' | 'isVoid'>,
+  facts: Readonly<Facts>,
+): number | undefined {
   const { state, actual, uncounted } = facts;
   if (rule.holdsSlots) return uncounted ? undefined : held;
   if (state === 'void') return undefined;
   if (uncounted?.includes(rule) && dependsOnOutcome(rule, facts)) return undefined;
   if (!rule.takesCost) return held;
   // The estimate is for work that never ran, but a failed attempt counts whether or not it did.
-  if (state === 'lapsed' && rule.count !== 'failures') return undefined;
+  if (state === 'lapsed' && (rule.count !== 'failures' || isVoid)) return undefined;
   if (actual === undefined) return held;
   const amount = amountInUnit(actual, rule.unit);
   return facts.accuracy === 'partial' && held > amount ? held : amount;

@@ -1,6 +1,6 @@
-import { isObservable } from 'rxjs';
+import { isObservable, map, type Observable } from 'rxjs';
 import { inBackground } from '../../core/background.js';
-import { adopt } from '../../core/maybe-promise.js';
+import { adopt, type Pending } from '../../core/maybe-promise.js';
 import type { Admission } from '../../limiter/admission.js';
 import type { Charge } from '../../limiter/charge/charge.js';
 import { METER, OpenReservation } from '../../limiter/charge/reservation.js';
@@ -35,7 +35,7 @@ export class Attempt implements Gauge {
   private readonly request: RateLimitRequest;
 
   /** `'measuring'` lasts until the result has been seen to its end, and `actual` has answered. */
-  private stage: 'ready' | 'measuring' | 'done' = 'ready';
+  private stage: 'ready' | 'measuring' | 'done' | 'kept' = 'ready';
   private thrown: { error: unknown } | undefined = undefined;
   /** The last cost that `actual` gave, or its promise. */
   private cost: unknown = undefined;
@@ -62,7 +62,7 @@ export class Attempt implements Gauge {
     return !this.charge.isClosed && !this.charge.isMetered;
   }
 
-  /** A try takes over from one that threw and left its charge open. Any other pays for itself. */
+  /** Each try that runs pays for itself. One that threw is priced first, to leave room for the next. */
   forNextTry(): Attempt {
     const { plan, charge, stage } = this;
     if (charge.isMetered) {
@@ -70,20 +70,19 @@ export class Attempt implements Gauge {
         `${plan.place} is metered, and pays for one try only. Retry inside the handler`,
       );
     }
-    if (stage === 'ready' || (stage === 'done' && this.thrown && (!plan.settles || this.isOpen)))
-      return this;
-    return new Attempt(plan, this.admission, plan.settles ? charge.next() : charge, this.owner);
+    if (stage === 'ready') return this;
+    const next = plan.settles ? charge.next(this.thrown && this.keepUnsettled()) : charge;
+    return new Attempt(plan, this.admission, next, this.owner);
   }
 
   run(handler: Function, self: unknown, args: unknown[]): unknown {
-    const { stage } = this;
     this.stage = 'measuring';
     const starting = this.charge.start();
     if (!starting) return this.start(handler, self, args);
     return starting.then(
       () => this.start(handler, self, args),
       (refusal: unknown) => {
-        this.stage = stage;
+        this.stage = 'ready';
         this.owner.stopped();
         throw refusal;
       },
@@ -124,19 +123,18 @@ export class Attempt implements Gauge {
     this.abortUnsettled();
   }
 
-  /** The call is over. The charge stays open to a settle, since an interceptor may run it again. */
+  /** The call is over. The charge stays open to a late settle. */
   conclude(uncounted: readonly Rule[]): void {
     // A try that has run is judged once, whatever becomes of later ones.
     if (this.isCallOver && this.stage !== 'ready') return;
     this.isCallOver = true;
     void this.charge.end(uncounted);
-    this.keepUnsettled();
+    void this.keepUnsettled();
   }
 
   private start(handler: Function, self: unknown, args: unknown[]): unknown {
-    this.thrown = this.cost = this.pump = undefined;
     this.holdsCall = true;
-    this.isCallOver = this.hasFaulted = false;
+    this.isCallOver = false;
     this.owner.started();
     let result: unknown;
     try {
@@ -155,7 +153,7 @@ export class Attempt implements Gauge {
     try {
       if (plan.cost?.isMetering && result !== undefined && this.isOpen)
         result = plan.cost.source[METER]?.(result, reservation as OpenReservation, this.request);
-      if (isObservable(result)) return this.follow(new ObservablePump(result, this)).stream;
+      if (isObservable(result)) return this.followObservable(result);
       if (isAsyncIterable(result)) return this.followIterable(result);
     } catch (error) {
       this.fail(error);
@@ -168,6 +166,17 @@ export class Attempt implements Gauge {
   private fail(error: unknown): never {
     this.end({ how: 'failed', error });
     throw error;
+  }
+
+  /** An async iterable that it emits is the real stream, and takes over. */
+  private followObservable(source: Observable<unknown>): unknown {
+    const unwrap = (item: unknown): unknown =>
+      this.pump === pump && isAsyncIterable(item) ? this.followIterable(item) : item;
+    const pump: Pump = new ObservablePump(source.pipe(map(unwrap)), {
+      item: (item) => (this.pump === pump ? this.item(item) : undefined),
+      end: (ending) => (this.pump === pump ? this.end(ending) : undefined),
+    });
+    return this.follow(pump).stream;
   }
 
   private followIterable(source: AsyncIterable<unknown>): unknown {
@@ -199,26 +208,25 @@ export class Attempt implements Gauge {
       this.noteFault(error);
     }
     this.stage = 'done';
-    if (this.isCallOver) this.keepUnsettled();
+    if (this.isCallOver) void this.keepUnsettled();
   }
 
-  private keepUnsettled(): void {
+  private keepUnsettled(): Pending {
     const { charge, plan, thrown, stage } = this;
-    if (stage === 'measuring' || !this.isOpen) return;
-    if (thrown) void charge.engine.correct('Settling', () => this.keepAfterError(thrown));
+    if (stage === 'measuring' || stage === 'kept' || !this.isOpen) return;
+    if (thrown) return charge.engine.correct('Settling', () => this.keepAfterError(thrown.error));
     // A handler that has the reservation may settle long after its response.
-    else if (stage === 'ready' || !plan.reserves) void charge.keep();
+    if (stage === 'ready' || !plan.reserves) void charge.keep();
   }
 
-  private async keepAfterError(thrown: { error: unknown }): Promise<void> {
+  private async keepAfterError(error: unknown): Promise<void> {
     const { charge, plan } = this;
+    this.stage = 'kept';
     try {
-      const answer = adopt(plan.cost?.source.actualOnError?.(thrown.error, this.request));
-      const cost: unknown = answer instanceof Promise ? await answer : answer;
-      // Another try may have taken over meanwhile.
-      if (this.thrown === thrown && this.stage === 'done') await charge.keep(cost ?? undefined);
-    } catch (error) {
-      this.noteFault(error);
+      const answer = adopt(plan.cost?.source.actualOnError?.(error, this.request));
+      await charge.keep((answer instanceof Promise ? await answer : answer) ?? undefined);
+    } catch (fault) {
+      this.noteFault(fault);
       await charge.keep();
     }
   }

@@ -1,12 +1,6 @@
 import { type ExecutionContext, HttpException } from '@nestjs/common';
 import { inBackground } from '../../core/background.js';
-import {
-  adopt,
-  both,
-  type MaybePromise,
-  type Pending,
-  rejection,
-} from '../../core/maybe-promise.js';
+import { adopt, type MaybePromise, type Pending, rejection } from '../../core/maybe-promise.js';
 import { Admission } from '../../limiter/admission.js';
 import type { Reservation } from '../../limiter/charge/reservation.js';
 import type { Ending } from '../../limiter/streams/gauge.js';
@@ -229,8 +223,9 @@ export class Call implements RequestSource, AttemptOwner {
       if (rule.count === 'all' || outcome === 'left') continue;
       if (this.hasFailed(rule, outcome) === (rule.count === 'successes')) uncounted.push(rule);
     }
-    if (attempts) for (const attempt of attempts) attempt.conclude(uncounted);
-    else void both(admission.charge?.end(uncounted), admission.charge?.keep());
+    if (attempts) return attempts.forEach((attempt) => attempt.conclude(uncounted));
+    void admission.charge?.end(uncounted);
+    void admission.charge?.keep();
   }
 
   /** By a limit's own measure. Returns undefined where that fails, and the charge then stays. */
