@@ -91,6 +91,34 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await expectUsed(tokens);
   });
 
+  it('follows an async iterable that an Observable emits', async () => {
+    async function* items() {
+      yield* [{ used: 3 }, { used: 7 }];
+    }
+    const decorate = UseInterceptors(sendLines);
+    const { get, expectUsed } = await start(() => of(items()), { decorate });
+    await get('/');
+    await expectUsed(7);
+  });
+
+  it('does not watch a response that cannot change what its request pays', async () => {
+    @Controller()
+    class Plain {
+      @Get('free')
+      free(@Res({ passthrough: true }) reply) {
+        return (reply.raw ?? reply).listenerCount('close');
+      }
+
+      @Get('limited')
+      @RateLimit(perMinute(5), perMinute(5, { key: 'global' }))
+      limited(@Res({ passthrough: true }) reply) {
+        return this.free(reply);
+      }
+    }
+    const { get } = await startApp({ platform, controllers: [Plain] });
+    expect((await get('/limited')).body).toEqual((await get('/free')).body);
+  });
+
   it('waits for an async actual, in the order of the items', async () => {
     const actual = async ({ used }) =>
       used === 100 ? new Promise((resolve) => setImmediate(resolve, used)) : used;

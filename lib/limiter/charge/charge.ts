@@ -36,8 +36,7 @@ export class Charge {
     uncounted: undefined,
     isOverdue: false,
   };
-  /** The estimate and the latest cost as the app gave them, with the units that no limit counts. */
-  private estimate: unknown = undefined;
+  /** The latest cost as the app gave it, with the units that no limit counts. */
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
   private awaitsHandler: boolean;
@@ -86,7 +85,7 @@ export class Charge {
   /** Every limit has admitted the call, at this cost. */
   admit(cost: unknown): Pending {
     const { mode, settles } = this.terms;
-    this.cost = this.estimate = cost;
+    this.cost = cost;
     this.facts.accuracy = settles || this.terms.cost?.isEstimate ? 'estimated' : 'exact';
     this.awaitsHandler = settles && mode === 'guard';
     return settles ? this.review() : this.close('settled');
@@ -174,11 +173,12 @@ export class Charge {
   }
 
   /** The charge of a further try, which pays its own cost and takes over the count and the slots. */
-  next(after: Pending): Charge {
+  next(estimate: unknown, after: Pending): Charge {
     const next = this.split((rule) => !rule.takesCost);
     next.limits = next.limits.concat(this.limits.map(({ claim }) => new LimitCharge(claim)));
     next.latest = after ?? undefined;
-    next.estimate = this.estimate;
+    next.cost = estimate;
+    next.facts.accuracy = 'estimated';
     next.awaitsHandler = true;
     next.facts.state = 'lapsed';
     void this.update();
@@ -237,10 +237,6 @@ export class Charge {
 
   private resume(): Pending {
     this.awaitsHandler = false;
-    if (!this.isClosed) {
-      this.cost = this.estimate;
-      this.facts.accuracy = 'estimated';
-    }
     this.reopen();
     void this.review();
   }

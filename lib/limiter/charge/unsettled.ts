@@ -23,7 +23,7 @@ export class Unsettled {
 
   note(charge: OpenCharge, isOpen: boolean): void {
     const { timers } = this;
-    const timer = timers.size > 0 ? timers.get(charge) : undefined;
+    const timer = timers.get(charge);
     if (timer && !isOpen) {
       clearTimeout(timer);
       timers.delete(charge);

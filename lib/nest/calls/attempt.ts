@@ -64,15 +64,16 @@ export class Attempt implements Gauge {
 
   /** Each try that runs pays for itself. One that threw is priced first, to leave room for the next. */
   forNextTry(): Attempt {
-    const { plan, charge, stage } = this;
+    const { plan, admission, charge, stage } = this;
     if (charge.isMetered) {
       throw new Error(
         `${plan.place} is metered, and pays for one try only. Retry inside the handler`,
       );
     }
     if (stage === 'ready') return this;
-    const next = plan.settles ? charge.next(this.thrown && this.keepUnsettled()) : charge;
-    return new Attempt(plan, this.admission, next, this.owner);
+    const pricing = this.thrown && this.keepUnsettled();
+    const next = plan.settles ? charge.next(admission.cost, pricing) : charge;
+    return new Attempt(plan, admission, next, this.owner);
   }
 
   run(handler: Function, self: unknown, args: unknown[]): unknown {
