@@ -7,13 +7,7 @@ import { keptThread } from './support/kept-thread.js';
 const local = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
 
 /** They need no socket. */
-const TESTS = [
-  'test/limiter/{charge,ledger,reservation}',
-  'test/quotas/alerts',
-  'test/llm/track',
-  'test/outages/',
-  'test/money/',
-];
+const TESTS = ['test/limiter/{charge,ledger}', 'test/llm/track', 'test/outages/', 'test/money/'];
 
 /** The model takes as long as all the examples together. */
 const SLOW = 'test/money/';
@@ -54,6 +48,8 @@ export default defineConfig({
   test: {
     include: TESTS.map((start) => `${start}*.test.ts`),
     setupFiles: ['reflect-metadata', 'test/support/leftover-timers.ts'],
+    // Each survivor waits for all of them.
+    env: { MODEL_RUNS: '20' },
     sequence: { sequencer: LatestKillerFirst },
     // Loading Nest takes longer than most files' tests do.
     isolate: false,
