@@ -18,7 +18,7 @@ const NEED_BUILD = [
 const NEED_OWN_PROCESS = [
   'test/{money,outages}/*.test.ts',
   'test/core/{calendar,time}.test.ts',
-  'test/limiter/{charge,fair-waiting,in-flight,waiting}.test.ts',
+  'test/limiter/{charge,fair-waiting,in-flight,ledger,waiting}.test.ts',
   'test/operations/metrics.test.ts',
   'test/quotas/charges.test.ts',
   'test/tools/replay.test.ts',
