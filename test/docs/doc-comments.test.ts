@@ -10,7 +10,9 @@ const { program, fileOf } = compile({
 const checker = program.getTypeChecker();
 const exported = checker
   .getExportsOfModule(checker.getSymbolAtLocation(fileOf('names.ts'))!)
-  .map((symbol) => checker.getAliasedSymbol(symbol));
+  .map((symbol) =>
+    symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol,
+  );
 
 const lacksComment = (symbol: ts.Symbol) => symbol.getDocumentationComment(checker).length === 0;
 

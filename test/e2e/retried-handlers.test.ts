@@ -8,6 +8,30 @@ import { monthly, servePlan } from '../quotas/support.js';
 
 const again: NestInterceptor = { intercept: (_context, next) => next.handle().pipe(retry(1)) };
 
+it('prices a try that threw before the next asks for room, and emits each', async () => {
+  let tries = 0;
+  @Controller()
+  class Chat {
+    @Get()
+    @UseInterceptors(again)
+    @RateLimit('plan')
+    @TokenCost({ estimate: 700, actual: (reply) => reply.used, actualOnError: async () => 300 })
+    get() {
+      if (tries++ === 0) throw new Error('Overloaded');
+      return {};
+    }
+  }
+  const { get, charges, used } = await servePlan(monthly(1000), { controllers: [Chat] });
+  expect((await get('/')).status).toBe(200);
+  await expect
+    .poll(() => charges)
+    .toMatchObject([
+      { cost: { tokens: 300 }, estimated: false },
+      { cost: { tokens: 700 }, estimated: true },
+    ]);
+  expect(await used()).toEqual([1000]);
+});
+
 it('calls no provider for a second try whose reservation was tracked by the first', async () => {
   const llm = new LlmCost({ request: () => chat(), refundErrors: true });
   let calls = 0;

@@ -1,7 +1,8 @@
 import { MemoryStore, type RateLimitOptions, Reservation } from 'nestjs-token-limiter';
 import { LlmCost } from 'nestjs-token-limiter/llm';
 import { describe, expect, it } from 'vitest';
-import { chat, final, piece, streamOf } from '../llm/support/chunks.js';
+import { drain } from '../llm/support/budget.js';
+import { chat, final, piece, pieces, streamOf } from '../llm/support/chunks.js';
 import { DAY, HOUR, proceed, skip, startPair, startProcess, stopTime } from '../outages/support.js';
 
 const hourly = (limit: number, more = {}) => ({ key: 'user', limit, window: '1h', ...more }) as any;
@@ -129,6 +130,16 @@ describe('an alert', () => {
     expect(shares()).toEqual([0.5, 0.5]);
   });
 
+  it('comes again after the memory store is cleared', async () => {
+    const store = new MemoryStore();
+    const options = { store, clock: stopTime().read, policies: { api: daily([0.5]) } };
+    const { consume, shares } = watch((await startProcess(options)).limiter);
+    await consume(50);
+    store.clear();
+    await consume(50);
+    expect(shares()).toEqual([0.5, 0.5]);
+  });
+
   it('waits for the server to be back', async () => {
     const quota = daily([0.5], { onStoreError: 'local' });
     const { consume, shares, goDown, comeBack } = await onServer(quota);
@@ -178,7 +189,10 @@ describe('a reservation that stays open', () => {
     ['bob', 'api', 100],
     ['ann', 'other', 100],
   ])("from an outage, after a reset of %s's %s, delivers %d", async (caller, policy, left) => {
-    const pair = await startPair({ api: hourly(1000), other: hourly(1000) });
+    const pair = await startPair({
+      api: [hourly(1000), hourly(1000, { window: '1d' })],
+      other: hourly(1000),
+    });
     await pair.goDown();
     const reservation = await pair.limiter.reserve('api', 'ann', { cost: 100 });
     await pair.comeBack();
@@ -195,10 +209,12 @@ describe('charges$', () => {
     await consume();
     await (await reserve({ tokens: 5, cents: 9 })).settle({ tokens: 2, cents: 4 });
     await (await reserve({ tokens: 5, cents: 9 })).cancel();
+    await (await reserve(5)).settle(0);
     expect(charges).toEqual([
       { tokens: 2, cents: 9, estimated: false },
       { tokens: 1, estimated: false },
       { tokens: 2, cents: 4, estimated: false },
+      { tokens: 0, estimated: false },
     ]);
   });
 
@@ -231,16 +247,19 @@ describe('charges$', () => {
     expect(charges.map(({ tokens }) => tokens)).toEqual([9, 8]);
   });
 
-  it('keeps the whole estimate of a metered stream that failed with no usage', async () => {
+  it.each([
+    ['that is less', 5000, { tokens: 5000, cents: 900 }],
+    ['that is more', 1, { cents: 100 }],
+  ])('has the dearer of a reservation and a guess %s, in every unit', async (_, tokens, cost) => {
     const llm = new LlmCost({ price: ({ output }) => ({ cents: output }) });
-    const { reserve, charges } = await inMemory(hourly(10_000));
+    const { reserve, charges } = await inMemory([hourly(10_000), hourly(9, { unit: 'requests' })]);
     async function* broken() {
       yield piece();
       throw new Error('Broken');
     }
-    const stream = llm.track(broken(), await reserve({ tokens: 5000, cents: 900 }), chat());
+    const stream = llm.track(broken(), await reserve({ tokens, cents: 900 }), chat());
     await expect(async () => [await stream.next(), await stream.next()]).rejects.toThrow('Broken');
-    expect(charges).toEqual([{ tokens: 5000, cents: 900, estimated: true }]);
+    expect(charges).toMatchObject([{ ...cost, estimated: true }]);
   });
 });
 
@@ -286,6 +305,24 @@ describe('a reservation', () => {
     await llm.track(final(10, 5), await reserve(500), chat());
     expect(await used()).toEqual([500, 0]);
     expect(charges).toEqual([{ tokens: 500, estimated: true }]);
+  });
+
+  it('shows its request to the price of its meter', async () => {
+    const llm = new LlmCost({ price: (_usage, request) => ({ cents: request?.user.rate }) });
+    const { limiter, charges } = await inMemory(hourly(1000));
+    const reservation = await limiter.reserve('api', { user: { id: 'ann', rate: 3 } });
+    await llm.track(final(10, 5), reservation, chat());
+    expect(charges).toMatchObject([{ tokens: 15, cents: 3 }]);
+  });
+
+  it('starts no block when its stream is cut', async () => {
+    const llm = new LlmCost();
+    const { limiter, reserve } = await inMemory(hourly(30, { blockFor: '1d' }));
+    const request = chat({ max_tokens: 1 });
+    const reservation = await reserve(await llm.costOf(request));
+    const { error } = await drain(llm.track(streamOf(pieces(50)), reservation, request));
+    expect(error).toMatchObject({ status: 429 });
+    expect((await limiter.usage('api', 'ann'))[0].blockedMs).toBe(0);
   });
 
   it('starts no block while its own failure is only assumed', async () => {

@@ -39,7 +39,7 @@ export class Charge {
   /** The latest cost as the app gave it, with the units that no limit counts. */
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
-  private awaitsHandler: boolean;
+  private awaitsHandler = false;
   private statement: Statement | undefined = undefined;
   /** The latest operation, if any had to wait for the store. The next one waits for it. */
   private latest: Promise<unknown> | undefined = undefined;
@@ -49,7 +49,6 @@ export class Charge {
     private readonly terms: Terms,
   ) {
     this.engine = terms.engine;
-    this.awaitsHandler = terms.mode === 'guard' && terms.settles && terms.cost !== undefined;
   }
 
   /** The first settle or cancel wins. */
@@ -131,7 +130,7 @@ export class Charge {
   }
 
   settleAsHeld(): Pending {
-    if (!this.isClosed) return this.close('settled');
+    return this.close('settled');
   }
 
   cancel(): Pending {
@@ -197,18 +196,16 @@ export class Charge {
 
   private announce(): Pending {
     const { engine, facts, limits, origin } = this;
-    const { wantsCharges } = engine.reporter;
-    let isAwaited = wantsCharges;
     let isOpen = facts.state === 'held';
     let isCostOpen = isOpen;
     for (const limit of limits) {
       const isLimitFinal = isFinal(limit.rule, facts);
-      isAwaited = limit.sendLocal(engine.store, isLimitFinal) || !!limit.rule.alertAt || isAwaited;
+      limit.sendLocal(engine.store, isLimitFinal);
       isOpen ||= !isLimitFinal;
       isCostOpen ||= !isLimitFinal && limit.rule.takesCost;
     }
-    engine.unsettled.note(this, isOpen && isAwaited);
-    if (wantsCharges && !isCostOpen) {
+    engine.unsettled.note(this, isOpen);
+    if (engine.reporter.wantsCharges && !isCostOpen) {
       const change = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
       if (change) engine.reporter.charged(change, facts.accuracy !== 'exact', origin);
     }

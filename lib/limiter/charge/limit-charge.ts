@@ -99,18 +99,13 @@ export class LimitCharge implements Priced {
     return isOver && this.pending ? withOneMore(claims, this.refundOf(this.pending, 0)) : claims;
   }
 
-  /**
-   * Tells the store of what was decided in an outage once that is final, and of later refunds.
-   * Returns whether there is more to tell.
-   */
-  sendLocal(store: Store, isFinal: boolean): boolean {
-    if (!this.local) return false;
-    for (const part of this.local) {
+  /** Tells the store of what was decided in an outage once that is final, and of later refunds. */
+  sendLocal(store: Store, isFinal: boolean): void {
+    for (const part of this.local ?? []) {
       const due = isFinal ? part.left : Math.min(part.left, part.sent);
-      if (due !== part.sent) store.owe?.(this.claim, due - part.sent, part.receipt.time);
+      store.owe?.(this.claim, due - part.sent, part.receipt.time);
       part.sent = due;
     }
-    return this.local.some(({ left, sent }) => left > sent);
   }
 
   /** A reset overtakes what the store has not been told of yet. */
