@@ -14,11 +14,13 @@ const NEED_BUILD = [
   'test/limiter/path-length.test.ts',
   'test/policy/cluster-warning.test.ts',
 ];
+/** Every timer in these is fake, so they can share a process with each other. */
+const ON_FAKE_TIMERS = ['test/outages/*.test.ts', 'test/limiter/{charge,ledger}.test.ts'];
 /** These fake the timers, reload modules, or change the time zone or Nest itself. */
 const NEED_OWN_PROCESS = [
-  'test/{money,outages}/*.test.ts',
+  'test/money/*.test.ts',
   'test/core/{calendar,time}.test.ts',
-  'test/limiter/{charge,fair-waiting,in-flight,ledger,waiting}.test.ts',
+  'test/limiter/{fair-waiting,in-flight,waiting}.test.ts',
   'test/operations/metrics.test.ts',
   'test/quotas/charges.test.ts',
   'test/tools/replay.test.ts',
@@ -54,11 +56,12 @@ export default defineConfig({
   test: {
     projects: [
       suite('quick', ['test/**/*.test.ts'], {
-        exclude: [...NEED_SERVERS, ...SLOW, ...NEED_BUILD, ...NEED_OWN_PROCESS],
+        exclude: [...NEED_SERVERS, ...SLOW, ...NEED_BUILD, ...ON_FAKE_TIMERS, ...NEED_OWN_PROCESS],
         // Importing Nest anew for each file would take as long as the tests do.
         isolate: false,
         setupFiles: ['test/support/shared-process.ts'],
       }),
+      suite('fake-timers', ON_FAKE_TIMERS, { isolate: false }),
       suite('isolated', NEED_OWN_PROCESS),
       suite('built', NEED_BUILD),
       suite('stores', NEED_SERVERS, onServers),

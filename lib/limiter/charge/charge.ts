@@ -39,7 +39,7 @@ export class Charge {
   /** The latest cost as the app gave it, with the units that no limit counts. */
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
-  private awaitsHandler = false;
+  private awaitsHandler: boolean;
   private statement: Statement | undefined = undefined;
   /** The latest operation, if any had to wait for the store. The next one waits for it. */
   private latest: Promise<unknown> | undefined = undefined;
@@ -49,6 +49,8 @@ export class Charge {
     private readonly terms: Terms,
   ) {
     this.engine = terms.engine;
+    // A call may pay an estimate on the limits that do not wait, and then leave the line.
+    this.awaitsHandler = terms.mode === 'guard' && terms.settles && terms.cost !== undefined;
   }
 
   /** The first settle or cancel wins. */
