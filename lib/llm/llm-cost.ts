@@ -178,8 +178,8 @@ export class LlmCost<Body = RequestBody> implements Metering {
   /** Lets `@TokenCost` meter what the handler returns. */
   [METER](result: unknown, reservation: Reservation, request: RateLimitRequest): unknown {
     const quote = this.#quotes.get(request);
-    // A `@Res()` handler may still track or settle. With no quote, no limit took a cost.
-    if (result === undefined || !quote) return result;
+    // With no quote, no limit took a cost.
+    if (!quote) return result;
     const meter = new Meter(quote, reservation);
     const stream = streamIn(result);
     // What is the stream itself stays of its kind.

@@ -149,13 +149,13 @@ export class Meter implements Gauge {
 }
 
 /** What a meter uses of a reservation. */
-export type MeteredReservation = Pick<
+type MeteredReservation = Pick<
   OpenReservation,
   'signal' | 'isClosed' | 'abort' | 'resize' | 'close'
 >;
 
 /** Meters a test's own `Reservation` through its public methods, which cannot give back early. */
-export class StandIn implements MeteredReservation {
+class StandIn implements MeteredReservation {
   readonly signal: AbortSignal;
   readonly isClosed = false;
   private held: LlmAmounts | undefined;

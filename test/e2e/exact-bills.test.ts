@@ -1,11 +1,12 @@
 import { EventEmitter, once } from 'node:events';
-import { Controller, Get, type NestInterceptor, Sse, UseInterceptors } from '@nestjs/common';
+import { Controller, Get, Sse, UseInterceptors } from '@nestjs/common';
 import { RateLimit, TokenCost, WaitForBudget } from 'nestjs-token-limiter';
 import { LlmCost } from 'nestjs-token-limiter/llm';
-import { interval, map, of, retry, throwError } from 'rxjs';
+import { interval, map, of, throwError } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { chat, piece } from '../llm/support/chunks.js';
 import { monthly, servePlan, startPlan } from '../quotas/support.js';
+import { again } from '../support/controllers.js';
 
 const reply = { usage: { prompt_tokens: 10, completion_tokens: 30 } };
 
@@ -56,7 +57,6 @@ describe('an LlmCost', () => {
   });
 
   it('runs no second try for an interceptor, which nothing would pay for', async () => {
-    const again: NestInterceptor = { intercept: (_context, next) => next.handle().pipe(retry(1)) };
     let tries = 0;
     @Controller()
     class Chat {

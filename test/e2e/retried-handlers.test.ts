@@ -1,12 +1,10 @@
-import { Controller, Get, type NestInterceptor, UseInterceptors } from '@nestjs/common';
+import { Controller, Get, UseInterceptors } from '@nestjs/common';
 import { RateLimit, type Reservation, Reserved, TokenCost } from 'nestjs-token-limiter';
 import { LlmCost } from 'nestjs-token-limiter/llm';
-import { retry } from 'rxjs';
 import { expect, it } from 'vitest';
 import { chat } from '../llm/support/chunks.js';
 import { monthly, servePlan } from '../quotas/support.js';
-
-const again: NestInterceptor = { intercept: (_context, next) => next.handle().pipe(retry(1)) };
+import { again } from '../support/controllers.js';
 
 it('prices a try that threw before the next asks for room, and emits each', async () => {
   let tries = 0;

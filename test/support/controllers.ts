@@ -4,9 +4,16 @@ import {
   Controller,
   type ExecutionContext,
   Injectable,
+  type NestInterceptor,
   UnauthorizedException,
   All,
 } from '@nestjs/common';
+import { retry } from 'rxjs';
+
+/** Runs a handler a second time if it fails. */
+export const again: NestInterceptor = {
+  intercept: (_context, next) => next.handle().pipe(retry(1)),
+};
 
 /** Takes `Authorization: user NAME` as proof of being NAME. */
 @Injectable()

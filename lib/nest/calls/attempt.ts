@@ -152,6 +152,7 @@ export class Attempt implements Gauge {
   private see(result: unknown): unknown {
     const { plan, reservation } = this;
     try {
+      // A `@Res()` handler returns nothing, and may still track or settle.
       if (plan.cost?.isMetering && result !== undefined && this.isOpen)
         result = plan.cost.source[METER]?.(result, reservation as OpenReservation, this.request);
       if (isObservable(result)) return this.followObservable(result);

@@ -94,7 +94,7 @@ export function isTsRestHandler(callback: Function): boolean {
  * The method that the app's decorators are on. For each route of a multi-handler, ts-rest adds a
  * method named `handler_route`, and those are what Nest calls.
  */
-export function decoratedNameOf(prototype: object, method: string): string {
+function decoratedNameOf(prototype: object, method: string): string {
   const routeKey = routeOf(Object.getOwnPropertyDescriptor(prototype, method)?.value)?.routeKey;
   const suffix = `_${routeKey}`;
   return routeKey && method.endsWith(suffix) ? method.slice(0, -suffix.length) : method;

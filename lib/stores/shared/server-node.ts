@@ -195,7 +195,7 @@ export function silenceOf(driver: Driver, waitedMs: number): Error {
  * Makes a clock that leaves out stalls of our own event loop: however long it went unread, that
  * counts as `longestStepMs` at most. Whoever relies on it reads it more often than that.
  */
-export function wakingClock(longestStepMs: number): () => number {
+function wakingClock(longestStepMs: number): () => number {
   let time = 0;
   let lastRead = performance.now();
   return () => {

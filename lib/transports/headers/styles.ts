@@ -27,11 +27,11 @@ export interface HeaderWriter {
  * A limit's wait when it refused and waiting helps, and else the time until it is whole again. That
  * is `Infinity` for a lifetime's quota.
  */
-export function resetMsOf({ retryAfterMs, resetMs }: RuleClaim): number {
+function resetMsOf({ retryAfterMs, resetMs }: RuleClaim): number {
   return retryAfterMs > 0 && retryAfterMs < Infinity ? retryAfterMs : resetMs;
 }
 
-export function toSeconds(milliseconds: number): number {
+function toSeconds(milliseconds: number): number {
   return Math.ceil(milliseconds / 1000);
 }
 
