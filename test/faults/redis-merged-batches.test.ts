@@ -3,7 +3,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Claim } from '../../lib/stores/claim.js';
 import { connectionOf } from '../../lib/stores/redis/connection.js';
 import { RedisDriver } from '../../lib/stores/redis/redis-driver.js';
-import { Call, type Delivery } from '../../lib/stores/shared/driver.js';
+import { Call, Delivery } from '../../lib/stores/shared/driver.js';
 import { isInstalled, startCluster } from '../support/servers/index.mjs';
 import {
   describeEveryClient,
@@ -100,21 +100,44 @@ describeServers(['Cluster'], (backend) => {
     },
   );
 
+  it('carries on from the later of a lone and a merged answer that arrive together', async () => {
+    const { nodes } = backend.server;
+    const policies = { api: { ...POLICY, limit: 2 } };
+    const { limiter, client } = await startOn(backend.target(), { policies, storeTimeout: '1s' });
+    const peekAll = () => Promise.all(CALLERS.map((caller) => limiter.peek('api', caller)));
+    const freeze = () => Promise.all(nodes.map((node) => node.freeze()));
+    const thaw = () => Promise.all(nodes.map((node) => node.thaw()));
+    onTestFinished(() => thaw().then(() => {}));
+    await peekAll();
+
+    const evalsha = vi.spyOn(client, 'evalsha');
+    const sent = () => expect.poll(() => evalsha.mock.calls.length, { interval: 1 });
+    await freeze();
+    const lone = limiter.consume('api', 'ann');
+    await sent().toBe(1);
+    const merged = [limiter.consume('api', 'ann'), peekAll()];
+    await sent().toBeGreaterThan(nodes.length);
+    await Promise.all([thaw(), lone, ...merged]);
+
+    await freeze();
+    const decision = await limiter.tryConsume('api', 'ann');
+    expect(decision).toMatchObject({ degraded: true, allowed: false });
+  });
+
   it('leaves alone the claims of a batch that is abandoned on the way', async () => {
     const { client } = await storeOptions(backend.target());
     const driver = new RedisDriver(connectionOf(client), 'abandoned:', 20_000);
     const budget = { id: '', algorithm: 'fixed-window', windowMs: 1e9, holdsSlots: false } as const;
     const send = (name: string) => {
       const claim = new Claim({ dryRun: false, onStoreError: 'deny' }, budget, name, 10);
-      const delivery: Delivery = { now: 1, isAbandoned: false, mayHaveApplied: false, heard() {} };
+      const delivery = new Delivery(1);
       const sent = driver.send([new Call('charge', [claim], [driver.fullName(name)])], delivery);
       return { claim, delivery, sent };
     };
     await send('aa').sent;
     const [dropped, kept] = [send('aa-dropped'), send('aa-kept')];
     await new Promise((resolve) => process.nextTick(resolve));
-    dropped.delivery.isAbandoned = true;
-    dropped.delivery.onAbandon!();
+    dropped.delivery.abandon();
     await kept.sent;
     expect([dropped.claim.used, kept.claim.used]).toEqual([0, 1]);
     expect(dropped.delivery.mayHaveApplied).toBe(true);

@@ -25,8 +25,7 @@ export class Updater {
     private readonly delivery: Delivery,
     private readonly timeoutMs: number,
   ) {
-    delivery.onAbandon = () => this.abandoning.abort(new Error('the batch was abandoned'));
-    if (delivery.isAbandoned) delivery.onAbandon();
+    delivery.whenAbandoned(() => this.abandoning.abort(new Error('the batch was abandoned')));
   }
 
   get signal(): AbortSignal {
@@ -54,7 +53,7 @@ export class Updater {
       delivery.heard();
       wasRead = Number.isSafeInteger(now) && records instanceof Map;
       writes = wasRead ? plan(records, now) : undefined;
-      if (writes?.length && chargesBudgets) delivery.mayHaveApplied = true;
+      if (writes?.length && chargesBudgets) delivery.noteDoubt(true);
       return writes ?? [];
     };
     // A short wait for a lock shows that the server is not silent, but loses its place in line.
@@ -64,13 +63,13 @@ export class Updater {
     try {
       isWritten = await database.update(keys, decide, signal, lockWaitMs);
     } catch (error) {
-      if (database.isRejection?.(error)) delivery.mayHaveApplied = false;
+      if (database.isRejection?.(error)) delivery.noteDoubt(false);
       throw error;
     }
     this.attemptingSince = Infinity;
     signal.throwIfAborted();
     delivery.heard();
-    if (isWritten === false) delivery.mayHaveApplied = false;
+    if (isWritten === false) delivery.noteDoubt(false);
     else if (isWritten !== true || !wasRead) throw new SetupError(BROKEN_BACKEND);
     return !writes ? 'put-off' : isWritten ? 'written' : 'lost';
   }

@@ -15,18 +15,6 @@ export function pause(): Promise<void> {
   return sleep(RETRY_PAUSE_MS, undefined, { ref: false });
 }
 
-/** The delivery of an empty batch, which nobody watches. */
-export function emptyDelivery(isAbandoned: () => boolean): Delivery {
-  return {
-    now: undefined,
-    mayHaveApplied: false,
-    heard() {},
-    get isAbandoned() {
-      return isAbandoned();
-    },
-  };
-}
-
 /**
  * Takes each batch to the server as one script call, which is safe to run twice.
  *
@@ -98,7 +86,7 @@ export class BatchSender {
         const args = [input, String(laneExpiry), ...(slots === 'mixed' ? keys : [])];
         const resendCount = connection.resendCount();
         const sent = (this.latest = { delivery, at: performance.now(), resendCount });
-        delivery.mayHaveApplied = true;
+        delivery.noteDoubt(true);
         let answer: (number | string)[];
         try {
           answer = await (bySource
@@ -106,7 +94,7 @@ export class BatchSender {
             : connection.run('evalsha', SCRIPT_SHA, declared, args));
         } catch (error) {
           isInDoubt ||= !isRefusal(error) || connection.resendCount() !== resendCount;
-          delivery.mayHaveApplied = isInDoubt;
+          delivery.noteDoubt(isInDoubt);
           const isMoving = connection.isCluster && isRedirection(error);
           if (isUnknownScript(error) && !bySource) bySource = true;
           else if (!isMoving) throw error;
@@ -128,7 +116,7 @@ export class BatchSender {
         }
         // Until the deadline, a copy that was held up on its way can still run.
         isInDoubt &&= serverTime <= deadline;
-        delivery.mayHaveApplied = isInDoubt;
+        delivery.noteDoubt(isInDoubt);
         delivery.heard();
         if (isInDoubt) await pause();
       }

@@ -1,7 +1,7 @@
-import type { Call, Delivery } from '../shared/driver.js';
+import { type Call, Delivery } from '../shared/driver.js';
 import type { Connection } from './connection.js';
 import { MergedBatch, type SlotBatch } from './merged-batch.js';
-import { type BatchSender, emptyDelivery } from './batch-sender.js';
+import type { BatchSender } from './batch-sender.js';
 import { ownerOfTag, sampleTags } from './tags.js';
 
 /** After a node has turned a merged batch back, its batches go alone for this long. */
@@ -20,6 +20,9 @@ interface Route {
 /**
  * Takes batches to the nodes of a Cluster. A batch has one slot, and with many callers that is
  * about one call. So those that leave for a node together travel as one script.
+ *
+ * Each batch is resolved one step after its reply, whichever way it went. The store takes the answer
+ * that it hears last for the latest, so a step more would let an older one overtake it.
  */
 export class ClusterSender {
   private readonly routes = new Map<string, Route>();
@@ -33,9 +36,9 @@ export class ClusterSender {
 
   send(calls: readonly Call[], tag: string, delivery: Delivery): Promise<unknown> {
     const route = this.routeOf(tag);
-    if (!route || performance.now() < route.opensAt) return this.sendAlone(calls, tag, delivery);
     return new Promise((resolve) => {
       const part = { calls, tag, delivery, resolve };
+      if (!route || performance.now() < route.opensAt) return this.sendAlone(part);
       if (route.filling?.add(part)) return;
       const merged = (route.filling = new MergedBatch(part));
       process.nextTick(() => this.sendMerged(merged, route));
@@ -45,17 +48,15 @@ export class ClusterSender {
   private sendMerged(merged: MergedBatch, route: Route): void {
     if (route.filling === merged) route.filling = undefined;
     const { parts } = merged;
-    const alone = ({ calls, tag, delivery, resolve }: SlotBatch): void =>
-      resolve(this.sendAlone(calls, tag, delivery));
     if (parts.length === 1 || parts.some(({ delivery }) => delivery.isAbandoned)) {
-      return parts.forEach(alone);
+      return parts.forEach(this.sendAlone);
     }
     const sending = this.sender.send(merged.allCalls(), parts[0].tag, merged, 'mixed');
     sending.then(
       (wasApplied) => {
         if (wasApplied) return parts.forEach(({ resolve }) => resolve(undefined));
         route.opensAt = performance.now() + ALONE_MS;
-        parts.forEach(alone);
+        parts.forEach(this.sendAlone);
       },
       () => parts.forEach(({ resolve }) => resolve(sending)),
     );
@@ -65,9 +66,8 @@ export class ClusterSender {
    * A client follows a moving slot by itself, and can take seconds without a word, which would pass
    * for a silent node. An empty batch has one key only, so it gets through meanwhile.
    */
-  private async sendAlone(calls: readonly Call[], tag: string, delivery: Delivery): Promise<void> {
-    let isOver = false;
-    const ping = emptyDelivery(() => isOver || delivery.isAbandoned);
+  private readonly sendAlone = ({ calls, tag, delivery, resolve }: SlotBatch): void => {
+    const ping = new Delivery();
     const answered = (): void => {
       if (ping.isAbandoned) return;
       delivery.heard();
@@ -76,13 +76,15 @@ export class ClusterSender {
     // If the node fails, the batch itself reports it.
     const sendPing = (): unknown => this.sender.send([], tag, ping).then(answered, () => {});
     const timer = setTimeout(sendPing, this.timeoutMs / 4).unref();
-    try {
-      await this.sender.send(calls, tag, delivery);
-    } finally {
-      isOver = true;
+    const end = (outcome?: unknown): void => {
+      ping.abandon();
       clearTimeout(timer);
-    }
-  }
+      resolve(outcome);
+    };
+    delivery.whenAbandoned(() => ping.abandon());
+    const sending = this.sender.send(calls, tag, delivery);
+    sending.then(end, () => end(sending));
+  };
 
   private routeOf(tag: string): Route | undefined {
     const owner = this.connection.isReady() ? ownerOfTag(this.connection, tag) : undefined;

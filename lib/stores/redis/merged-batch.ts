@@ -1,4 +1,4 @@
-import { Call, type Delivery } from '../shared/driver.js';
+import { Call, Delivery } from '../shared/driver.js';
 
 /** Bounds the time for which one script holds up a server. */
 export const MAX_SCRIPT_CLAIMS = 32;
@@ -12,31 +12,18 @@ export interface SlotBatch {
 }
 
 /** The batches of several slots that travel to one node as one, and share its fate. */
-export class MergedBatch implements Delivery {
+export class MergedBatch extends Delivery {
   readonly parts: SlotBatch[];
-  readonly now: number | undefined;
   private claimCount: number;
 
   constructor(first: SlotBatch) {
+    super(first.delivery.now, first.delivery.heard);
     this.parts = [first];
-    this.now = first.delivery.now;
     this.claimCount = claimCountOf(first);
   }
 
-  get isAbandoned(): boolean {
-    return this.parts.every(({ delivery }) => delivery.isAbandoned);
-  }
-
-  get mayHaveApplied(): boolean {
-    return this.parts[0].delivery.mayHaveApplied;
-  }
-
-  set mayHaveApplied(value: boolean) {
-    for (const { delivery } of this.parts) delivery.mayHaveApplied = value;
-  }
-
-  heard(): void {
-    this.parts[0].delivery.heard();
+  override noteDoubt(mayHaveApplied: boolean): void {
+    for (const { delivery } of this.parts) delivery.noteDoubt(mayHaveApplied);
   }
 
   /** Returns false if the part has to go with another merged batch. */
@@ -53,7 +40,10 @@ export class MergedBatch implements Delivery {
     const all: Call[] = [];
     for (const { calls, delivery } of this.parts) {
       const at = all.push(...calls) - calls.length;
-      delivery.onAbandon = () => all.splice(at, calls.length, ...calls.map(copyOf));
+      delivery.whenAbandoned(() => {
+        all.splice(at, calls.length, ...calls.map(copyOf));
+        if (this.parts.every((part) => part.delivery.isAbandoned)) this.abandon();
+      });
     }
     return all;
   }

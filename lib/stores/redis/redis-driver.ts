@@ -3,7 +3,7 @@ import type { Call, Delivery, Driver } from '../shared/driver.js';
 import { ClusterSender } from './cluster-sender.js';
 import type { Connection } from './connection.js';
 import { MAX_SCRIPT_CLAIMS } from './merged-batch.js';
-import { BatchSender, emptyDelivery, pause } from './batch-sender.js';
+import { BatchSender, pause } from './batch-sender.js';
 import { isCrossSlot, isRedirection, setupErrorOf } from './errors.js';
 import { ownerOfTag, sampleTags, TAG_LENGTH } from './tags.js';
 
@@ -82,17 +82,16 @@ export class RedisDriver implements Driver {
   async check(delivery: Delivery): Promise<void> {
     const standIn = this.connection.standIn?.();
     const connection = standIn ?? this.connection;
-    let isOver = false;
-    const trial = emptyDelivery(() => isOver || delivery.isAbandoned);
     try {
-      await this.untilReady(connection, trial);
-      await this.tryServers(connection, trial);
+      await this.untilReady(connection, delivery);
+      await this.tryServers(connection, delivery);
     } catch (error) {
       // A Cluster client that has given up following a slot is still the right client.
       if (connection.isCluster && isRedirection(error)) throw error;
       throw setupErrorOf(error, this.prefix) ?? error;
     } finally {
-      isOver = true;
+      // The trials on the other servers need not go on once one has failed.
+      delivery.abandon();
       standIn?.close();
     }
   }

@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers';
 import type { Clock } from '../../core/clock.js';
 import type { StoreObserver } from '../store.js';
-import type { Call, Delivery, Driver } from './driver.js';
+import { type Call, Delivery, type Driver } from './driver.js';
 import { Failure, type FailureKind } from './failure.js';
 
 /** Is told what became of one call. */
@@ -13,24 +13,23 @@ export interface Recipient {
 /** One of several partitions gets this share of the batches in flight, so it cannot hold up the rest. */
 const PARTITION_SHARE = 1 / 16;
 
-class Batch implements Delivery {
+class Batch extends Delivery {
   readonly calls: Call[] = [];
   readonly recipients: Recipient[] = [];
   readonly openedAt = performance.now();
   claimCount = 0;
   /** Its keys, counted only once it has enough claims to have too many. */
   names: Set<string> | undefined;
-  isAbandoned = false;
-  mayHaveApplied = false;
-  onAbandon: (() => void) | undefined;
   onEnd: (() => void)[] | undefined;
 
   constructor(
     readonly partition: string,
-    readonly now: number | undefined,
+    now: number | undefined,
     readonly wakingTime: number,
-    readonly heard: () => void,
-  ) {}
+    heard: () => void,
+  ) {
+    super(now, heard);
+  }
 }
 
 export interface BatcherHooks {
@@ -97,8 +96,7 @@ export class Batcher {
   abandonUpTo(wakingTime: number, kind: FailureKind, error: Error): boolean {
     const late = [...new Set(this.unanswered())].filter((batch) => batch.wakingTime <= wakingTime);
     for (const batch of late) {
-      batch.isAbandoned = true;
-      batch.onAbandon?.();
+      batch.abandon();
       this.land(batch);
       this.queued.delete(batch);
       this.seal(batch);

@@ -17,20 +17,36 @@ export class Call {
   ) {}
 }
 
-export interface Delivery {
-  /** The time to decide at. Absent for the server's clock. */
-  now: number | undefined;
+/** One batch on its way. Its driver reports to it, and whoever waits for it may give it up. */
+export class Delivery {
   /** True once nobody waits for the answer. From then on nothing more may be sent. */
-  isAbandoned: boolean;
-  /**
-   * Set by a driver just before it sends anything that could take effect, and cleared if the server
-   * says that it did not. A batch that fails without it can safely be sent again.
-   */
-  mayHaveApplied: boolean;
-  /** Set by a driver that holds something which it must let go of when that happens. */
-  onAbandon?: () => void;
-  /** Tells that the server has answered part of the exchange, so it is not silent. */
-  heard(): void;
+  isAbandoned = false;
+  /** A batch that fails without this can safely be sent again. */
+  mayHaveApplied = false;
+  private onAbandon: (() => void) | undefined = undefined;
+
+  constructor(
+    /** The time to decide at. Absent for the server's clock. */
+    readonly now?: number,
+    /** Tells that the server has answered part of the exchange, so it is not silent. */
+    readonly heard: () => void = () => {},
+  ) {}
+
+  /** True just before anything is sent that could take effect, and false if the server says it did not. */
+  noteDoubt(mayHaveApplied: boolean): void {
+    this.mayHaveApplied = mayHaveApplied;
+  }
+
+  /** For what a driver must let go of then. It takes the place of an earlier listener. */
+  whenAbandoned(listener: () => void): void {
+    this.onAbandon = listener;
+    if (this.isAbandoned) listener();
+  }
+
+  abandon(): void {
+    this.isAbandoned = true;
+    this.onAbandon?.();
+  }
 }
 
 /** A mistake in the client, the server or its privileges that no waiting will mend. It names the fix. */

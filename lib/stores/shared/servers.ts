@@ -1,7 +1,7 @@
 import { GLOBAL_KEY } from '../claim.js';
 import type { StoreHealth, StoreSettings } from '../store.js';
 import { Deadline } from './deadline.js';
-import { type Delivery, type Driver, SetupError } from './driver.js';
+import { Delivery, type Driver, SetupError } from './driver.js';
 import type { KeyNames } from './key-name.js';
 import { ServerNode, silenceOf } from './server-node.js';
 
@@ -70,20 +70,14 @@ export class Servers {
 
   /** Returns what is wrong, or undefined. */
   private async check(deadline: Deadline, waitMs: number): Promise<Error | undefined> {
-    const delivery: Delivery = {
-      now: undefined,
-      isAbandoned: false,
-      mayHaveApplied: false,
-      heard() {},
-    };
+    const delivery = new Delivery();
     try {
       if (await deadline.race(this.driver.check(delivery).then(() => true))) return undefined;
     } catch (error) {
       return error as Error;
     }
     const silence = silenceOf(this.driver, waitMs);
-    delivery.isAbandoned = true;
-    delivery.onAbandon?.();
+    delivery.abandon();
     return silence;
   }
 }
