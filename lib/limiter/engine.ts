@@ -7,7 +7,7 @@ import { PATIENCE } from '../stores/shared/driver.js';
 import type { Operation, Store } from '../stores/store.js';
 import { Alerts } from './charge/alerts.js';
 import { Unsettled } from './charge/unsettled.js';
-import { logFault } from './telemetry/log.js';
+import { logFault } from '../log.js';
 import type { Reporter } from './telemetry/reporter.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 

@@ -8,8 +8,6 @@ export class ModelCall {
   isFinal = false;
   /** The output by our own count. */
   counted = 0;
-  /** Whether text has come since `usage` did. */
-  hasNewText = false;
   hasStopped = false;
   asksForTools = false;
   items = 0;
@@ -17,12 +15,41 @@ export class ModelCall {
   model: string | undefined = undefined;
   /** The reader's own notes. */
   fields: Record<string, unknown> | undefined = undefined;
+  /** Whether text has come since `usage` did. */
+  private hasNewText = false;
 
   constructor(public id: string | undefined) {}
 
   get output(): number {
     const reported = this.usage?.output ?? 0;
     return this.isFinal ? reported : Math.max(reported, this.counted);
+  }
+
+  count(tokens: number): void {
+    this.counted += tokens;
+    this.hasNewText = true;
+    this.isFinal = false;
+  }
+
+  report(usage: LlmUsage, isFinal: boolean): void {
+    this.usage = usage;
+    this.hasNewText = false;
+    // A report of no output, after text was seen, has left the output out.
+    this.isFinal = isFinal && (usage.output > 0 || this.counted === 0);
+  }
+
+  askForTools(): void {
+    this.asksForTools = true;
+  }
+
+  stop(asksForTools: boolean = this.asksForTools): void {
+    this.hasStopped = true;
+    this.asksForTools = asksForTools;
+  }
+
+  /** In a stream that has completed, a report that no text followed was the last. */
+  complete(): void {
+    this.isFinal ||= this.counted > 0 && !this.hasNewText && (this.usage?.output ?? 0) > 0;
   }
 }
 
@@ -35,8 +62,6 @@ export class CallLog {
   output = 0;
   /** The stream has shown an error or an abort as an item, and may still end as if complete. */
   failure: { error: unknown } | undefined;
-  /** The source makes its next call without being read. */
-  runsAhead = false;
 
   private current: ModelCall | undefined;
   private byId: Map<string, ModelCall> | undefined;
@@ -88,15 +113,8 @@ export class CallLog {
     if (text === '') return;
     const call = this.current!;
     const before = call.output;
-    call.counted += this.countText(text);
-    call.hasNewText = true;
-    call.isFinal = false;
+    call.count(this.countText(text));
     this.output += call.output - before;
-  }
-
-  stop(asksForTools: boolean): void {
-    this.current!.hasStopped = true;
-    this.current!.asksForTools = asksForTools;
   }
 
   /** Notes the provider's totals for the current call, if there are any. */
@@ -105,22 +123,12 @@ export class CallLog {
     const call = this.current!;
     const before = call.output;
     this.input += usage.input - (call.usage?.input ?? 0);
-    call.usage = usage;
-    call.hasNewText = false;
-    // A report of no output, after text was seen, has left the output out.
-    call.isFinal = isFinal && (usage.output > 0 || call.counted === 0);
+    call.report(usage, isFinal);
     this.output += call.output - before;
   }
 
   fail(error: unknown): void {
     this.failure ??= { error };
-  }
-
-  /** In a stream that has completed, a report that no text followed was the last. */
-  complete(): void {
-    for (const call of this.calls) {
-      call.isFinal ||= call.counted > 0 && !call.hasNewText && (call.usage?.output ?? 0) > 0;
-    }
   }
 
   private begin(): ModelCall {

@@ -17,7 +17,7 @@ import {
 } from '../limiter/charge/reservation.js';
 import { isAsyncIterable, IterablePump } from '../limiter/streams/iterable-pump.js';
 import { ObservablePump } from '../limiter/streams/observable-pump.js';
-import { logFault, logger, LogThrottle } from '../limiter/telemetry/log.js';
+import { logFault, logger, LogThrottle } from '../log.js';
 import type { RateLimitRequest, RequestBody } from '../policy/request.js';
 import { estimateUsage } from './estimate.js';
 import { Meter, type MeterTerms } from './meter.js';

@@ -2,7 +2,7 @@ import { OpenReservation, type Reservation } from '../limiter/charge/reservation
 import type { Decision } from '../limiter/decision.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import type { Ending, Gauge } from '../limiter/streams/gauge.js';
-import { logFault } from '../limiter/telemetry/log.js';
+import { logFault } from '../log.js';
 import { type LlmAmounts, type Pricing, zeroed } from './pricing.js';
 import { isErrorStatus } from './provider-error.js';
 import { StreamUsage } from './stream-usage.js';
@@ -121,18 +121,16 @@ export class Meter implements Gauge {
     if (how === 'failed') used.fail(error);
     // An SDK ends its stream quietly when it is aborted, too.
     const isComplete = how === 'complete' && !used.failure;
-    const isBusy = how === 'left' ? isReading || used.runsAhead : !isComplete && how !== 'cut';
+    const runsAhead = used.reader?.runsAhead;
+    const isBusy = how === 'left' ? isReading || runsAhead : !isComplete && how !== 'cut';
     const hasBegun = used.input + used.output > 0;
     if (terms.refundErrors && !hasBegun && isErrorStatus(used.failure?.error))
       return reservation.close(pricing.costOf([estimate]).then(zeroed), 'exact');
 
-    if (isComplete) used.complete();
+    if (isComplete) for (const call of used.calls) call.complete();
     // A loop that breaks off after asking for a tool may have sent its next request already.
     const last = used.calls.at(-1);
-    if (
-      !last ||
-      (isBusy && last.hasStopped && last.asksForTools && (last.isFinal || used.runsAhead))
-    ) {
+    if (!last || (isBusy && last.hasStopped && last.asksForTools && (last.isFinal || runsAhead))) {
       used.endCall();
       used.enter();
     }

@@ -7,7 +7,7 @@ import type {
 import type { HttpAdapterHost } from '@nestjs/core';
 import { optionalReader, readFlag, readFunction, readWhole } from '../core/loose-input.js';
 import { Engine } from '../limiter/engine.js';
-import { logger, LogThrottle } from '../limiter/telemetry/log.js';
+import { logger, LogThrottle } from '../log.js';
 import { Metrics } from '../limiter/telemetry/metrics.js';
 import { Reporter } from '../limiter/telemetry/reporter.js';
 import type { LimiterContext } from '../limiter/terms.js';

@@ -160,6 +160,14 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     this.degraded = copy.degraded;
   }
 
+  markRepeat(): void {
+    this.isRepeat = true;
+  }
+
+  markDegraded(): void {
+    this.degraded = true;
+  }
+
   /** Sets the answer to that of a key that was never seen and is left alone. */
   clearAnswer(): void {
     this.retryAfterMs = this.used = this.inUseMs = this.blockedMs = this.amount = 0;

@@ -59,7 +59,7 @@ function applyEach(
       isRepeat = claim.retryAfterMs > 0;
     } else {
       apply(isRepeat ? 'read' : step, account, claim, now);
-      claim.isRepeat = isRepeat;
+      if (isRepeat) claim.markRepeat();
     }
   }
 }
@@ -140,8 +140,7 @@ const STEPS: Record<Exclude<StepName, 'charge'>, Step> = {
   alert(account, claim, now) {
     const { tally } = account;
     if (!(tally instanceof Quota) || tally.usedAt(now) < Math.max(claim.cost, 1)) return;
-    claim.isRepeat = !tally.takeAlert(alertNumberOf(claim));
-    if (claim.isRepeat) return;
+    if (!tally.takeAlert(alertNumberOf(claim))) return claim.markRepeat();
     tally.advance(now);
     account.save();
   },

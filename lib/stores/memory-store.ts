@@ -1,8 +1,8 @@
-import { Logger } from '@nestjs/common';
 import { type Clock, steadyClock } from '../core/clock.js';
 import { DEFAULT_MAX_KEYS, Keyspace } from '../core/keyspace/keyspace.js';
 import type { TallyTable } from '../core/keyspace/tally-table.js';
 import { readFields, readWhole } from '../core/loose-input.js';
+import { logger } from '../log.js';
 import type { Budget, Claim } from './claim.js';
 import { type Account, type Accounts, perform } from './ledger.js';
 import { isMarker, withMarkers } from './markers.js';
@@ -80,7 +80,7 @@ class LocalStore implements Store, Accounts {
   private warnOnce(): void {
     if (this.hasWarned) return;
     this.hasWarned = true;
-    new Logger('RateLimit').warn(
+    logger.warn(
       `The memory store holds ${this.maxKeys} keys, and now forgets those that have used least. ` +
         'Raise maxKeys in new MemoryStore(), or use a shared store.',
     );

@@ -2,7 +2,7 @@ import type { HttpException } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { inBackground } from '../core/background.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { logger, type LogThrottle } from '../limiter/telemetry/log.js';
+import { logger, type LogThrottle } from '../log.js';
 import { payloadOf, replyOf } from './error-payload.js';
 import { keepInGroup, isKafka } from './kafka.js';
 import { takeDelivery } from './rabbitmq.js';

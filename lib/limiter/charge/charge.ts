@@ -6,7 +6,7 @@ import { type Decision, decisionOf } from '../decision.js';
 import type { Engine } from '../engine.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import type { CallOrigin } from '../telemetry/events.js';
-import { logFault } from '../telemetry/log.js';
+import { logFault } from '../../log.js';
 import type { Terms } from '../terms.js';
 import type { Wait } from '../waiting/line.js';
 import { LimitCharge } from './limit-charge.js';

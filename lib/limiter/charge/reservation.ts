@@ -3,7 +3,7 @@ import type { CheckedCost, Cost } from '../../policy/cost.js';
 import type { RateLimitRequest } from '../../policy/request.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import { type Decision, decisionOf } from '../decision.js';
-import { logFault } from '../telemetry/log.js';
+import { logFault } from '../../log.js';
 import { ACTUAL_COST, type Charge } from './charge.js';
 import type { Accuracy } from './owed.js';
 

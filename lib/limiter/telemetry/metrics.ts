@@ -1,6 +1,6 @@
 import { inBackground } from '../../core/background.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
-import { logFault } from './log.js';
+import { logFault } from '../../log.js';
 
 type Attributes = Record<string, string | boolean>;
 

@@ -8,7 +8,7 @@ import type { StoreObserver } from '../../stores/store.js';
 import { decisionOf, isEnforced } from '../decision.js';
 import { type Contain, ContainedObservable } from './contained-observable.js';
 import type { CallOrigin, ChargeEvent, RateLimitEvent } from './events.js';
-import { logFault, logger, type LogThrottle } from './log.js';
+import { logFault, logger, type LogThrottle } from '../../log.js';
 import type { Metrics } from './metrics.js';
 
 const MEANWHILE: Record<OutagePolicy, string> = {

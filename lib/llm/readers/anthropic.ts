@@ -32,11 +32,12 @@ export const anthropic: Reader = {
         return true;
       }
       case 'message_delta': {
-        const fields = (log.enter().fields ??= {});
+        const call = log.enter();
+        const fields = (call.fields ??= {});
         // Each field is a total so far, or null where it has not changed.
         for (const [name, value] of Object.entries(event.usage ?? {}))
           if (value) fields[name] = value;
-        log.stop(delta?.stop_reason === 'tool_use');
+        call.stop(delta?.stop_reason === 'tool_use');
         const isFinal = isCount(event.usage?.output_tokens) && delta?.stop_reason !== null;
         log.report(usageIn(fields.model, fields), isFinal);
         return true;
@@ -44,8 +45,7 @@ export const anthropic: Reader = {
       // The tool runner yields whole messages.
       case 'message':
         if (!event.usage) return false;
-        log.enter(event.id);
-        log.stop(event.stop_reason === 'tool_use');
+        log.enter(event.id).stop(event.stop_reason === 'tool_use');
         log.report(usageIn(event.model, event.usage), true);
         return true;
       default:

@@ -23,8 +23,7 @@ export const bedrock: Reader = {
       log.endCall();
       log.enter();
     } else if (event.messageStop) {
-      log.enter();
-      log.stop(event.messageStop.stopReason === 'tool_use');
+      log.enter().stop(event.messageStop.stopReason === 'tool_use');
     } else if (event.metadata?.usage) {
       log.enter();
       log.report(usageIn(event.metadata.usage), true);

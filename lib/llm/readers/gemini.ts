@@ -41,12 +41,12 @@ export const gemini: Reader = {
         text += textIn(part?.text) + textIn(part?.executableCode?.code);
         if (!part?.functionCall) continue;
         text += JSON.stringify(part.functionCall);
-        call.asksForTools = true;
+        call.askForTools();
       }
       log.addText(text);
       stops ||= Boolean(candidate?.finishReason);
     }
-    if (stops) log.stop(call.asksForTools);
+    if (stops) call.stop();
     log.report(usageIn(chunk), stops || (log.hasStopped && !candidates?.length));
     return true;
   },

@@ -29,9 +29,9 @@ export const langChain: Reader = {
     const call = log.enter();
     log.addText(text);
 
-    if (listIn(chunk.tool_call_chunks).length > 0) call.asksForTools = true;
+    if (listIn(chunk.tool_call_chunks).length > 0) call.askForTools();
     const reason = metadata?.finish_reason ?? metadata?.finishReason ?? metadata?.stop_reason;
-    if (reason ?? extras?.stop_reason) log.stop(call.asksForTools);
+    if (reason ?? extras?.stop_reason) call.stop();
     call.model ??= modelIn(metadata);
     if (delta) log.report(addUsage(call.usage, delta), log.hasStopped);
     return true;

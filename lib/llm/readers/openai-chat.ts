@@ -27,7 +27,7 @@ export const openAiChat: Reader = {
     const usage = usageIn(chunk);
     // A role opens an answer, which tells calls apart on a server that repeats its ids.
     if (log.isFinal && !usage && chunk.choices[0]?.delta?.role) log.endCall();
-    log.enter(chunk.id);
+    const call = log.enter(chunk.id);
 
     let hasText = false;
     let stops = false;
@@ -37,7 +37,7 @@ export const openAiChat: Reader = {
       hasText ||= text !== '';
       if (!choice?.finish_reason) continue;
       stops = true;
-      log.stop(choice.finish_reason === 'tool_calls' || choice.finish_reason === 'function_call');
+      call.stop(choice.finish_reason === 'tool_calls' || choice.finish_reason === 'function_call');
     }
     // Some servers put the usage so far on every chunk.
     log.report(usage, stops || chunk.choices.length === 0 || (log.hasStopped && !hasText));

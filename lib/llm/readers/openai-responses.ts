@@ -18,11 +18,11 @@ export const openAiResponses: Reader = {
   item({ type, delta, response }, log) {
     if (typeof type !== 'string' || !type.startsWith('response.')) return false;
     if (type === 'response.created') log.endCall();
-    log.enter(response?.id);
+    const call = log.enter(response?.id);
     // The delta of audio is base64.
     if (type !== 'response.audio.delta') log.addText(textIn(delta));
     if (response && ENDINGS.has(type)) {
-      log.stop(listIn(response.output).some((item) => textIn(item?.type).endsWith('_call')));
+      call.stop(listIn(response.output).some((item) => textIn(item?.type).endsWith('_call')));
       log.report(usageIn(response), true);
     }
     return true;

@@ -22,6 +22,8 @@ export interface Reader {
   item(item: Shape, log: CallLog): boolean;
   /** How many calls the SDK made before this reply, and left out of its usage. */
   hiddenSteps?(reply: Shape): number;
+  /** Whether the SDK starts a loop's next step even if nobody reads on. */
+  runsAhead?: boolean;
   /** What to do about a stream that completes without its usage. */
   advice?: string;
 }

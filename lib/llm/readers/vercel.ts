@@ -22,6 +22,7 @@ export function isVercelRequest({
 /** The Vercel AI SDK: `generateText`, `embed` and their like, and the parts of a `fullStream`. */
 export const vercel: Reader = {
   advice: "Track the result's fullStream, since its other streams have no usage",
+  runsAhead: true,
 
   request(request) {
     const model = request.model?.modelId ?? request.model;
@@ -54,20 +55,18 @@ export const vercel: Reader = {
         return true;
       case 'finish-step':
         if (log.hasStopped) log.endCall();
-        log.enter();
-        log.stop(part.finishReason === 'tool-calls');
+        log.enter().stop(part.finishReason === 'tool-calls');
         log.report(usageIn(part.response?.modelId, part.usage), true);
-        // The SDK starts the next step whether or not anybody reads on.
-        log.runsAhead = true;
         return true;
-      case 'finish':
-        log.enter();
+      case 'finish': {
+        const call = log.enter();
         // The total repeats the steps, so it counts only in a stream that showed none.
         if (!log.hasStopped) {
           log.report(usageIn(part.response?.modelId, part.totalUsage ?? part.usage), true);
         }
-        log.stop(false);
+        call.stop(false);
         return true;
+      }
       case 'abort':
         log.fail(undefined);
         return true;

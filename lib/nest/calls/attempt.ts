@@ -7,7 +7,7 @@ import { METER, OpenReservation } from '../../limiter/charge/reservation.js';
 import type { Ending, Gauge, Pump } from '../../limiter/streams/gauge.js';
 import { isAsyncIterable, IterablePump } from '../../limiter/streams/iterable-pump.js';
 import { ObservablePump } from '../../limiter/streams/observable-pump.js';
-import { logFault } from '../../limiter/telemetry/log.js';
+import { logFault } from '../../log.js';
 import type { RateLimitRequest } from '../../policy/request.js';
 import type { Rule } from '../../policy/rule.js';
 import type { Plan } from '../discovery/plan.js';

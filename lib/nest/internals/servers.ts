@@ -1,7 +1,7 @@
 // What the servers of gateways and microservices are seen to do. No guard or filter can learn it.
 
 import type { EventEmitter } from 'node:events';
-import type { LogThrottle } from '../../limiter/telemetry/log.js';
+import type { LogThrottle } from '../../log.js';
 import * as events from '../../transports/events.js';
 import { noteDelivery } from '../../transports/rabbitmq.js';
 import { rememberUpgrade } from '../../transports/ws.js';

@@ -262,7 +262,7 @@ function readAnswer(reader: ReplyReader, claim: Claim, operation: Operation, tim
   }
   let periodsAhead = 0;
   if (reader.takes(SIGNS.hasNotes)) {
-    claim.isRepeat = reader.number() === 1;
+    if (reader.number() === 1) claim.markRepeat();
     periodsAhead = reader.number();
   }
   claim.used = reader.number();

@@ -27,7 +27,7 @@ export class Fallback {
       if (operation === 'overrun') this.overrun(claim, names[index], failure, now);
       if (operation === 'refund') this.refund(claim, names[index], failure, now);
       if (operation === 'renew') this.renew(claim, names[index], failure, now);
-      claim.degraded = true;
+      claim.markDegraded();
     });
     this.heard.trim(now);
   }
@@ -40,7 +40,7 @@ export class Fallback {
       const { local, time } = claim.corrects as ClaimReceipt;
       if (local === 'unanswered' && leftOfCharge(claim, claim.cost, time, now) > 0)
         this.outbox.lose(claim, -claim.cost);
-      claim.degraded = true;
+      claim.markDegraded();
     });
     this.heard.trim(now);
   }

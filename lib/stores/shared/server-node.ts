@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers';
-import { Logger } from '@nestjs/common';
 import { detached, inBackground } from '../../core/background.js';
 import { steadyClock } from '../../core/clock.js';
+import { logger, LogThrottle } from '../../log.js';
 import { type Budget, Claim, GLOBAL_KEY } from '../claim.js';
 import type { StoreSettings } from '../store.js';
 import { Batcher, type Recipient } from './batcher.js';
@@ -17,12 +17,7 @@ const TICKS_PER_TIMEOUT = 10;
 
 const LONGEST_PROBE_PAUSE_MS = 500;
 
-/** Trouble that lasts is logged again after this long. */
-const LOG_EVERY_MS = 60_000;
-
 const OVERDUE = new Error(`no answer within ${PATIENCE} times storeTimeout`);
-
-const logger = new Logger('RateLimit');
 
 /** One server of a shared store: whether it is up, how long calls may wait, and its recovery. */
 export class ServerNode {
@@ -33,7 +28,7 @@ export class ServerNode {
 
   private readonly batcher: Batcher;
   private readonly wakingTime: () => number;
-  private readonly loggedAt = { down: -Infinity, slow: -Infinity, badKey: -Infinity };
+  private readonly throttle = new LogThrottle();
   private watchdog: NodeJS.Timeout | undefined;
   private silentTicks = 0;
   /** A caller's key that failed here. It takes a probe to that partition wherever it has moved. */
@@ -117,7 +112,8 @@ export class ServerNode {
     this.silentTicks = 0;
     if (wasUp) {
       this.probeKey = call.claims[0].key;
-      this.downSince = this.loggedAt.down = steadyClock();
+      this.downSince = steadyClock();
+      this.throttle.restart('down');
       if (!this.isClosed) this.settings.observer.wentDown(this.name, error);
       this.probeSoon();
     }
@@ -155,7 +151,7 @@ export class ServerNode {
 
   private stayDown(error: Error): void {
     this.probeSoon();
-    if (!this.isDueToLog('down')) return;
+    if (!this.throttle.allows('down')) return;
     const minutes = Math.round((steadyClock() - this.downSince) / 60_000);
     logger.error(
       `${this.name} is still down after ${minutes} min (${JSON.stringify(reasonOf(error))}).`,
@@ -163,7 +159,7 @@ export class ServerNode {
   }
 
   private logOverdueCalls(): void {
-    if (!this.isDueToLog('slow')) return;
+    if (!this.throttle.allows('slow')) return;
     logger.warn(
       `${this.name} is up, but kept calls waiting for ${PATIENCE} times storeTimeout. They get a ` +
         "503 unless onStoreError is 'allow'. Look for a lock or an overload, or raise storeTimeout.",
@@ -171,18 +167,11 @@ export class ServerNode {
   }
 
   private logBadKey(error: Error): void {
-    if (!this.isDueToLog('badKey')) return;
+    if (!this.throttle.allows('bad key')) return;
     logger.error(
       `${this.name} cannot read a key (${JSON.stringify(reasonOf(error))}). Its caller gets a 503 unless ` +
         "onStoreError is 'allow'. reset() clears the key.",
     );
-  }
-
-  private isDueToLog(subject: keyof typeof this.loggedAt): boolean {
-    const now = steadyClock();
-    if (now - this.loggedAt[subject] < LOG_EVERY_MS) return false;
-    this.loggedAt[subject] = now;
-    return true;
   }
 }
 

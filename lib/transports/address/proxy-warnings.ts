@@ -1,4 +1,4 @@
-import { logger } from '../../limiter/telemetry/log.js';
+import { logger } from '../../log.js';
 import type { Origin } from '../transport.js';
 import { type ProxyTrust, trustsEveryProxy, trustsPeer } from './proxy-trust.js';
 

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { Logger } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
-import { type Clock, steadyClock } from '../../core/clock.js';
+import { type Clock, steadyClock } from './core/clock.js';
 
 export const logger = new Logger('RateLimit');
 
@@ -23,9 +23,13 @@ export class LogThrottle {
   constructor(private readonly clock: Clock = steadyClock) {}
 
   allows(subject: string): boolean {
-    const now = this.clock();
-    if (Math.abs(now - (this.quietSince.get(subject) ?? -Infinity)) < QUIET_MS) return false;
-    this.quietSince.set(subject, now);
-    return true;
+    const isDue = Math.abs(this.clock() - (this.quietSince.get(subject) ?? -Infinity)) >= QUIET_MS;
+    if (isDue) this.restart(subject);
+    return isDue;
+  }
+
+  /** Starts a subject's quiet minute, as when it has been logged by other means. */
+  restart(subject: string): void {
+    this.quietSince.set(subject, this.clock());
   }
 }
