@@ -15,7 +15,7 @@ const NEED_BUILD = [
   'test/policy/cluster-warning.test.ts',
 ];
 /** Every timer in these is fake, so they can share a process with each other. */
-const ON_FAKE_TIMERS = ['test/outages/*.test.ts', 'test/limiter/{charge,ledger}.test.ts'];
+const ON_FAKE_TIMERS = ['test/outages/*.test.ts', 'test/limiter/{charge,ledger}*.test.ts'];
 /** These fake the timers, reload modules, or change the time zone or Nest itself. */
 const NEED_OWN_PROCESS = [
   'test/money/*.test.ts',

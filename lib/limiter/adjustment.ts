@@ -52,8 +52,7 @@ export async function adjust(
     if (operation === 'credit') for (const unit in amounts) amounts[unit] = 0 - amounts[unit];
     if (Object.keys(amounts).length > 0) engine.reporter.charged(amounts, false, call);
   }
-  for (const claim of operation === 'record' ? claims : [])
-    if (claim.rule.alertAt) await engine.alerts.check(claim, call);
+  for (const claim of operation === 'record' ? claims : []) await engine.alerts.check(claim, call);
   return true;
 }
 

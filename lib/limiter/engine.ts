@@ -65,13 +65,13 @@ export class Engine {
   /** Flushes for an app that is closing, where an estimate that is still open then is final. */
   async drain(): Promise<void> {
     await this.flush();
-    const { charges } = this.unsettled;
-    for (const charge of charges) this.unsettled.expire(charge);
-    if (charges.length > 0) await this.flush();
+    if (this.unsettled.expireAll()) await this.flush();
   }
 
   async close(): Promise<void> {
     await this.drain();
+    // The store reports what it cannot deliver of those that were opened during the last flush.
+    this.unsettled.expireAll();
     this.store.close?.();
     this.reporter.close();
   }

@@ -1,6 +1,8 @@
+import { Logger } from '@nestjs/common';
 import { MemoryStore, type RateLimitOptions, Reservation } from 'nestjs-token-limiter';
 import { LlmCost } from 'nestjs-token-limiter/llm';
-import { describe, expect, it } from 'vitest';
+import { take } from 'rxjs';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { drain } from '../llm/support/budget.js';
 import { chat, final, piece, pieces, streamOf } from '../llm/support/chunks.js';
 import { DAY, HOUR, proceed, skip, startPair, startProcess, stopTime } from '../outages/support.js';
@@ -22,6 +24,12 @@ function watch(limiter) {
     consume: (cost?, policy = 'api') => limiter.consume(policy, 'ann', { cost }),
     used: async () => (await limiter.usage('api', 'ann')).map(({ used }) => used),
   };
+}
+
+function spyOnErrors() {
+  const spy = vi.spyOn(Logger.prototype, 'error');
+  onTestFinished(() => spy.mockRestore());
+  return spy;
 }
 
 async function inMemory(api, more: RateLimitOptions['policies'] = {}) {
@@ -64,6 +72,34 @@ describe('an alert', () => {
     expect(shares()).toEqual([]);
     await kept.settle(40);
     expect(shares()).toEqual([0.5]);
+  });
+
+  it("does not come from a cancel that finds another process's estimate", async () => {
+    const { reserve, other, shares } = await onServer(daily([0.5]));
+    const cancelled = await reserve(10);
+    await other.reserve('api', 'ann', { cost: 60 });
+    await cancelled.cancel();
+    expect(shares()).toEqual([]);
+  });
+
+  it("comes from a refund that finds another process's use", async () => {
+    const { reserve, other, shares } = await onServer(daily([0.5]));
+    const reservation = await reserve(10);
+    await other.reserve('api', 'ann', { cost: 60 });
+    await reservation.settle(5);
+    expect(shares()).toEqual([0.5]);
+  });
+
+  it('comes after calls that an outage let through uncounted', async () => {
+    const quota = daily([0.2, 0.5], { onStoreError: 'allow' });
+    const { reserve, consume, shares, goDown, comeBack } = await onServer(quota);
+    await consume(20);
+    await goDown();
+    await reserve(40);
+    await consume(40);
+    await comeBack();
+    await consume(30);
+    expect(shares()).toEqual([0.2, 0.5]);
   });
 
   it("is not held back by another quota's reservation, nor by yesterday's", async () => {
@@ -156,11 +192,11 @@ describe('a reservation that stays open', () => {
   it('is emitted when it is the oldest of over 10,000, and not before', async () => {
     const { reserve, charges } = await inMemory(hourly(1e9));
     await (await reserve(5)).cancel();
-    await reserve(7);
+    await (await reserve(6)).extend(1);
     for (let count = 1; count < 10_000; count++) await reserve(1);
     expect(charges).toEqual([]);
-    await reserve(1);
-    expect(charges).toEqual([{ tokens: 7, estimated: true }]);
+    await Promise.all([reserve(1), reserve(1)]);
+    expect(charges.map(({ tokens }) => tokens).toSorted()).toEqual([1, 7]);
   });
 
   it('is emitted after an hour, and then by how it changes', async () => {
@@ -172,6 +208,28 @@ describe('a reservation that stays open', () => {
     await cancelled.cancel();
     await same.settle(1);
     expect(charges.map(({ tokens }) => tokens)).toEqual([100, 10, 1, 50, -120, -10]);
+  });
+
+  it('leaves no timer once it is settled, though its subscriber has gone', async () => {
+    const options = { store: new MemoryStore(), clock: stopTime().read };
+    const { limiter } = await startProcess({ ...options, policies: { api: hourly(1000) } });
+    await limiter.consume('api', 'ann');
+    const timers = vi.getTimerCount();
+    const subscription = limiter.charges$.subscribe();
+    const reservation = await limiter.reserve('api', 'ann');
+    subscription.unsubscribe();
+    await reservation.settle(1);
+    expect(vi.getTimerCount()).toBe(timers);
+  });
+
+  it('is reported lost if it was made during an outage, while the app closed', async () => {
+    const { limiter, reserve, goDown, close, lost } = await onServer(hourly(1000));
+    await goDown();
+    await reserve(100);
+    // Closing emits the open reservations twice, and flushes after each time.
+    limiter.charges$.pipe(take(2)).subscribe(() => setImmediate(() => reserve(7)));
+    await close();
+    expect(lost).toMatchObject([{ key: 'ann', cost: 114 }]);
   });
 
   it('reaches the server at closing with what it added during an outage', async () => {
@@ -220,10 +278,12 @@ describe('charges$', () => {
 
   it('has only named units where no limit takes a cost', async () => {
     const { consume, reserve, charges } = await inMemory(hourly(100, { unit: 'requests' }));
+    const errors = spyOnErrors();
     await consume(5);
     await consume({ cents: 9 });
     await (await reserve({ cents: 7 })).cancel();
     expect(charges).toEqual([{ cents: 9, estimated: false }]);
+    expect(errors).not.toHaveBeenCalled();
   });
 
   it('has the cost of a call that a dry run would have refused, and did not count', async () => {
@@ -281,6 +341,43 @@ describe('a reservation', () => {
     expect(await used()).toEqual([10]);
   });
 
+  it('logs a settle that fails, and does not reject', async () => {
+    const clock = vi.fn(stopTime().read);
+    const options = { store: new MemoryStore(), clock, policies: { api: hourly(100) } };
+    const reservation = await (await startProcess(options)).limiter.reserve('api', 'ann');
+    const errors = spyOnErrors();
+    clock.mockImplementationOnce(() => expect.unreachable('No time'));
+    await reservation.settle(5);
+    expect(errors.mock.calls).toEqual([
+      [expect.stringMatching(/^Settling failed.*No time/), expect.anything()],
+    ]);
+  });
+
+  it('asks nothing of a server to settle at its estimate', async () => {
+    const { reserve, backend } = await onServer(hourly(100));
+    const reservation = await reserve(30);
+    backend.travel = vi.fn();
+    await reservation.settle(30);
+    expect(backend.travel).not.toHaveBeenCalled();
+  });
+
+  it('is corrected on a dry run, where an extension that would be refused counts nothing', async () => {
+    const { reserve, used } = await inMemory(hourly(10, { dryRun: true }));
+    const reservation = await reserve(8);
+    await reservation.extend(5);
+    await reservation.settle(9);
+    expect(await used()).toEqual([9]);
+  });
+
+  it('stays one request while its stream grows', async () => {
+    const llm = new LlmCost();
+    const { reserve, used } = await inMemory([hourly(10_000), hourly(1, { unit: 'requests' })]);
+    const request = chat({ max_tokens: 1 });
+    const stream = llm.track(streamOf(pieces(50)), await reserve(1), request);
+    expect((await drain(stream)).error).toBeUndefined();
+    expect((await used())[1]).toBe(1);
+  });
+
   it('ignores a settle or a cancel while its meter works out the price', async () => {
     let answer = (_price: object) => {};
     const llm = new LlmCost({ price: () => new Promise((resolve) => (answer = resolve as never)) });
@@ -290,7 +387,9 @@ describe('a reservation', () => {
     await proceed();
     await Promise.all([reservation.settle(1), reservation.cancel()]);
     await expect(reservation.extend(1)).rejects.toThrow('cannot be extended');
-    expect(() => llm.track(streamOf([]), reservation, chat())).toThrow('is settled already');
+    expect(() => llm.track(streamOf([]), reservation, chat())).toThrow(
+      'is settled already. Reserve for each call',
+    );
     answer({ cents: 1 });
     await tracking;
     expect(await used()).toEqual([15]);
@@ -323,6 +422,18 @@ describe('a reservation', () => {
     const { error } = await drain(llm.track(streamOf(pieces(50)), reservation, request));
     expect(error).toMatchObject({ status: 429 });
     expect((await limiter.usage('api', 'ann'))[0].blockedMs).toBe(0);
+  });
+
+  it('starts no block while it is open, extended or beside one that was cancelled', async () => {
+    const api = hourly(3, { unit: 'tokens', count: 'failures', blockFor: '1d' });
+    const { limiter, reserve } = await inMemory(api);
+    const waitFor = async (cost: number) =>
+      (await limiter.tryConsume('api', 'ann', { cost })).retryAfterMs;
+    const [cancelled] = [await reserve(1), await reserve(1)];
+    await cancelled.extend(1);
+    expect(await waitFor(2)).toBe(HOUR);
+    await cancelled.cancel();
+    expect(await waitFor(3)).toBe(HOUR);
   });
 
   it('starts no block while its own failure is only assumed', async () => {

@@ -3,10 +3,10 @@ import fc from 'fast-check';
 import { LlmCost } from 'nestjs-token-limiter/llm';
 import { Subject, type Subscription } from 'rxjs';
 import { expect } from 'vitest';
-import { compare } from './compare.js';
+import { allowSteps, compare } from './compare.js';
 import { HOUR_MS, type Model } from './model.js';
 import type { Bill } from './model-bill.js';
-import { type ModelRequest, ROUTES, type Try } from './model-request.js';
+import { type ModelRequest, ROUTES, type StreamKind, type Try } from './model-request.js';
 import { POLICIES, type Strings } from './routes.js';
 import { CALLER, type Stage } from './stage.js';
 
@@ -223,6 +223,8 @@ function onTry<Arguments>(
       const strings = stringsOf(request, model, stage);
       const real = strings.runs[request.tries.indexOf(attempt)];
       const consumer = consumers.get(attempt);
+      // A cost that has been told may change once by the result, and again by the outcome.
+      if (attempt.bill.isOverdue) allowSteps(stage);
       const status = run({ request, attempt, run: real, consumer }, argument);
       await stage.proceed();
       if (typeof status === 'number' && !isHeldBack) answer(request, strings, status);
@@ -265,12 +267,22 @@ function iterableOf(source: Subject<unknown>): AsyncIterableIterator<unknown> {
 
 const kinds = fc.constantFrom('observable' as const, 'iterable' as const);
 
-const streams = onTry('stream', ['running'], kinds, ({ request, attempt, run, consumer }, kind) => {
-  request.stream(attempt, kind);
-  consumer.source = new Subject();
-  consumer.isRead = attempt.state !== 'done';
-  run.resolve(kind === 'observable' ? consumer.source : iterableOf(consumer.source));
-});
+/** A handler's tries return one kind. Nest 12 closes an iterable by other rules beside an Observable. */
+const kindOf = new WeakMap<ModelRequest, StreamKind>();
+
+const streams = onTry(
+  'stream',
+  ['running'],
+  kinds,
+  ({ request, attempt, run, consumer }, drawn) => {
+    const kind = kindOf.get(request) ?? drawn;
+    kindOf.set(request, kind);
+    request.stream(attempt, kind);
+    consumer.source = new Subject();
+    consumer.isRead = attempt.state !== 'done';
+    run.resolve(kind === 'observable' ? consumer.source : iterableOf(consumer.source));
+  },
+);
 
 const STREAMS: Try['state'][] = ['observable', 'iterable'];
 

@@ -10,6 +10,9 @@ const behind = new WeakSet<Stage>();
 
 const sum = (amounts: number[]) => amounts.reduce((total, amount) => total + amount, 0);
 
+/** Has the next comparison take a change in any number of steps. Its sum must still be exact. */
+export const allowSteps = (stage: Stage) => void behind.add(stage);
+
 /** @param hurries Lets the next command come while this one's operations are on their way. */
 export async function compare(model: Model, stage: Stage, hurries: boolean) {
   if (hurries) behind.add(stage);

@@ -28,7 +28,8 @@ export class Bill {
   hasOutcome = false;
   /** It was open for an hour, or until the app closed. */
   isOverdue = false;
-  hasStarted = false;
+  /** Every guard has passed, and its handler has not started. */
+  awaitsHandler = false;
   /** What `charges$` has said of it so far. */
   told = 0;
   /** A meter names its units, so `charges$` has them even if no limit counts them. */
@@ -64,8 +65,7 @@ export class Bill {
     const refusal = this.take(lacking, (item) => this.priceOf(item) - sumOf(item));
     if (refusal) return refusal;
     for (const item of lacking) item.isGivenBack = false;
-    this.hasStarted = true;
-    this.hasOutcome = this.isOverdue = false;
+    this.awaitsHandler = this.hasOutcome = this.isOverdue = false;
     if (!this.isClosed) this.isOpen = this.isEstimate = true;
   }
 
@@ -73,6 +73,7 @@ export class Bill {
   next() {
     const bill = new Bill(this.store, this.estimate, false);
     bill.isOpen = false;
+    bill.awaitsHandler = true;
     bill.items = this.items.map((item) =>
       takesCost(item) ? { ...item, pieces: [], isGivenBack: true } : item,
     );
@@ -127,7 +128,7 @@ export class Bill {
   keep() {
     if (this.isClosed) return;
     this.isOpen = false;
-    if (!this.hasStarted)
+    if (this.awaitsHandler)
       this.giveBack((item) => takesCost(item) && item.account.spec.count !== 'failures');
   }
 

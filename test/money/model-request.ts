@@ -3,11 +3,14 @@ import type { Account, ModelStore } from './model-store.js';
 
 /** When a request is over and what that does to its bills, as the manual tells it. */
 
-export const ROUTES = ['flat', 'guess', 'actual', 'reserved', 'both'] as const;
+export const ROUTES = ['flat', 'guess', 'actual', 'reserved', 'both', 'manual'] as const;
 
 export interface Job {
   via: 'http' | 'message';
-  /** `'flat'` has a plain cost, `'guess'` an estimate alone, and `'both'` an `actual` and `@Reserved()`. */
+  /**
+   * `'flat'` has a plain cost, `'guess'` an estimate alone, `'both'` an `actual` and `@Reserved()`,
+   * and `'manual'` `@Reserved()` with no `@TokenCost`.
+   */
   route: (typeof ROUTES)[number];
   estimate: number;
   /** Whether `actual` and `actualOnError` are async. */
@@ -48,8 +51,8 @@ export class ModelRequest {
     readonly job: Job,
     private readonly store: ModelStore,
   ) {
-    this.bills = [new Bill(store, job.estimate, false)];
-    if (this.bill.admitOn(store.accounts.filter(isEarly))) this.refuse();
+    this.bills = [new Bill(store, job.route === 'manual' ? 1 : job.estimate, false)];
+    if (this.bill.admitOn(store.accounts.filter((each) => this.isEarly(each)))) this.refuse();
     this.review();
   }
 
@@ -66,7 +69,7 @@ export class ModelRequest {
   }
 
   get reserves() {
-    return this.job.route === 'reserved' || this.job.route === 'both';
+    return ['reserved', 'both', 'manual'].includes(this.job.route);
   }
 
   get hasActual() {
@@ -91,11 +94,12 @@ export class ModelRequest {
     if (verdict === 'exempt') {
       bill.giveBack(() => true);
       bill.items = [];
-    } else if (bill.admitOn(this.store.accounts.filter((account) => !isEarly(account)))) {
+    } else if (bill.admitOn(this.store.accounts.filter((account) => !this.isEarly(account)))) {
       this.refuse();
       return this.review();
     }
     this.stage = 'interceptor';
+    bill.awaitsHandler = true;
     bill.hasOutcome = bill.isOverdue = false;
     bill.isOpen = this.settles;
     // "A plain cost is final, even if the handler never starts."
@@ -231,9 +235,10 @@ export class ModelRequest {
     // "It works after the response has closed."
     else if (!attempt || attempt.thrown || !this.reserves) bill.keep();
   }
-}
 
-/** "A limit is early unless this table lists it." */
-function isEarly({ spec }: Account) {
-  return spec.unit === 'requests' && spec.count !== 'successes';
+  /** "A limit is early unless this table lists it." The slots are keyed by `'user'`. */
+  private isEarly({ spec: { unit, count } }: Account) {
+    const isPriced = unit === 'tokens' && this.job.route !== 'manual';
+    return unit !== 'slots' && !isPriced && count !== 'successes';
+  }
 }

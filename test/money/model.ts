@@ -1,6 +1,6 @@
 import { Bill, type Item, sumOf, takesCost } from './model-bill.js';
 import { ModelRequest, type Job } from './model-request.js';
-import { type LimitSpec, ModelStore } from './model-store.js';
+import { type LimitSpec, ModelStore, type Piece } from './model-store.js';
 
 /**
  * The money rules, written from the manual and sharing no code with lib/. This file has what an
@@ -18,6 +18,9 @@ export interface Setup {
 }
 
 export const HOUR_MS = 3_600_000;
+
+const isFromOutage = ({ kind, amount }: Piece) =>
+  (kind === 'local' || kind === 'followed') && amount > 0;
 
 export class Model {
   readonly store: ModelStore;
@@ -56,7 +59,6 @@ export class Model {
     const bill = new Bill(this.store, cost, true);
     const refusal = bill.admitOn(this.store.accounts);
     if (refusal) return refusal;
-    bill.hasStarted = true;
     this.billsInCode.push(bill);
     if (method === 'reserve') this.reservations.push(bill);
     else bill.settleByHand(cost);
@@ -81,7 +83,7 @@ export class Model {
         for (const piece of item.pieces) this.store.follow(item.account, piece);
       }
       const priced = bill.items.filter(takesCost);
-      if (!priced.every((item) => bill.isFinal(item))) continue;
+      if (bill.isOpen || !priced.every((item) => bill.isFinal(item))) continue;
       const total = priced.length > 0 ? Math.max(...priced.map(sumOf)) : bill.metered;
       if (total !== bill.told)
         this.charges.push({ tokens: total - bill.told, estimated: bill.isEstimate });
@@ -94,8 +96,7 @@ export class Model {
   private isAwaited(bill: Bill) {
     const open = bill.items.filter((item) => !bill.isFinal(item));
     const isHeard = ({ account: { spec }, pieces }: Item) =>
-      spec.alertAt !== undefined ||
-      (spec.unit !== 'slots' && pieces.some(({ kind, amount }) => kind === 'local' && amount > 0));
+      spec.alertAt !== undefined || (spec.unit !== 'slots' && pieces.some(isFromOutage));
     return (bill.isOpen || open.length > 0) && (this.setup.subscribes || bill.items.some(isHeard));
   }
 

@@ -1,5 +1,4 @@
 import {
-  applyDecorators,
   BadRequestException,
   Body,
   type CallHandler,
@@ -103,8 +102,9 @@ function controllerOf(asHandler: (route: string) => MethodDecorator, asBody: Par
     const method = { value, writable: true };
     Object.defineProperty(Handlers.prototype, route, method);
     asBody(Handlers.prototype, route, 0);
-    if (route === 'reserved' || route === 'both') Reserved()(Handlers.prototype, route, 1);
-    applyDecorators(asHandler(route), TokenCost(COSTS[route]))(Handlers.prototype, route, method);
+    if (['reserved', 'both', 'manual'].includes(route)) Reserved()(Handlers.prototype, route, 1);
+    if (route !== 'manual') TokenCost(COSTS[route])(Handlers.prototype, route, method);
+    asHandler(route)(Handlers.prototype, route, method);
   }
   return Handlers;
 }

@@ -1,9 +1,6 @@
-import { Socket } from 'node:net';
-import { Duplex } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import { type INestApplication, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { Server } from '@nestjs/microservices';
 import type { Scheduler } from 'fast-check';
 import {
   type ChargeEvent,
@@ -16,9 +13,9 @@ import {
   type RateLimitOptions,
   type Reservation,
 } from 'nestjs-token-limiter';
-import { isObservable } from 'rxjs';
 import { expect, vi } from 'vitest';
 import { FaultyBackend } from '../support/faulty-backend.js';
+import { InMemoryTransport, post } from '../support/no-socket.js';
 import type { Setup } from './model.js';
 import type { Job } from './model-request.js';
 import type { LimitSpec } from './model-store.js';
@@ -33,20 +30,10 @@ const TURNS = 3;
 
 const QUIET = { logger: false, abortOnError: false } as const;
 
-class InMemoryTransport extends Server {
-  listen(onListening: () => void) {
-    onListening();
-  }
-  close() {}
-  on() {}
-  unwrap(): never {
-    throw new Error('It has no server');
-  }
-}
-
 function limitOf({ unit, limit, count, denies, alertAt }: LimitSpec): Limit {
   if (unit === 'slots') return { key: 'user', concurrency: limit, maxHold: '100d' };
-  const key = unit === 'requests' ? () => 'ann' : 'user';
+  // A limit by `'user'` is never early.
+  const key = () => 'ann';
   const common = { key, unit, limit, count, onStoreError: denies ? 'deny' : 'local' } as const;
   return alertAt ? { ...common, period: 'year', alertAt } : { ...common, window: '100d' };
 }
@@ -111,7 +98,10 @@ export class Stage {
     const request = Object.assign(new Strings(job, later), { leave: () => connection.destroy() });
     strings.set(id, request);
     this.requests.push(request);
-    const connection = job.via === 'http' ? this.post(job.route, id) : this.send(job.route, id);
+    const connection =
+      job.via === 'http'
+        ? post(this.app, job.route, { id })
+        : this.transport.post(job.route, { id });
   }
 
   /** Lets the app run, while what the scheduler holds stays on its way. */
@@ -169,25 +159,5 @@ export class Stage {
     const usage = await app.get(LimiterService).usage(POLICIES, CALLER);
     await app.close();
     return usage;
-  }
-
-  private post(route: string, id: number) {
-    const connection = new Duplex({ read() {}, write: (_chunk, _encoding, done) => done() });
-    Object.assign(connection, { remoteAddress: '127.0.0.1', setTimeout() {} });
-    this.app.getHttpServer().emit('connection', connection);
-    const body = JSON.stringify({ id });
-    const headers = `Host: a\r\nContent-Type: application/json\r\nContent-Length: ${body.length}`;
-    connection.push(`POST /${route} HTTP/1.1\r\n${headers}\r\n\r\n${body}`);
-    return connection;
-  }
-
-  /** Its context is like TCP's, with a socket that is never connected. */
-  private send(route: string, id: number) {
-    const socket = new Socket();
-    const handle = this.transport.getHandlerByPattern(route)!;
-    void handle({ id }, { getSocketRef: () => ({ socket }) }).then(
-      (reply) => isObservable(reply) && reply.subscribe({ error() {} }),
-    );
-    return socket;
   }
 }

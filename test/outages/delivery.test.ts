@@ -94,6 +94,7 @@ describe('what an outage held back', () => {
 
   it('keeps a flush waiting for a store that has just gone down', async () => {
     const { limiter, backend, other } = await holdOneOfEach();
+    await skip(2 * TIMEOUT_MS);
     const flushing = limiter.flush();
     await proceed();
     await skip(TIMEOUT_MS / 2);
@@ -247,6 +248,19 @@ describe('costs of different ages', () => {
     clock.now = START + 90 * 60_000;
     await comeBack();
     expect(await stored()).toMatchObject({ used });
+  });
+
+  it('share one refill of a bucket', async () => {
+    const { limiter, clock, goDown, comeBack, stored } = await startPair({
+      api: { ...POLICY, algorithm: 'token-bucket' },
+    });
+    await goDown();
+    for (const cost of [8, 2]) {
+      await limiter.consume('api', 'ann', { cost });
+      clock.now += HOUR / 10;
+    }
+    await comeBack();
+    expect(await stored()).toMatchObject({ used: 8 });
   });
 
   it('count from the later one where they are close', async () => {

@@ -130,6 +130,18 @@ describe('a flood', () => {
     expect(update).toHaveBeenCalledTimes(3);
   });
 
+  it("does not end with its quota's alert", async () => {
+    const api = { key: 'user', limit: 10, period: 'day', alertAt: [0.5] } as const;
+    const { limiter, consume, backend } = await startPair({ api }, { clock: undefined });
+    const held = await limiter.reserve('api', 'ann', { cost: 10 });
+    await consume();
+    await consume();
+    await held.settle(10);
+    backend.travel = vi.fn();
+    expect(await consume()).toMatchObject({ allowed: false });
+    expect(backend.travel).not.toHaveBeenCalled();
+  });
+
   it('ends with a refund', async () => {
     const { held, consume } = await startFlood();
     await held.cancel();

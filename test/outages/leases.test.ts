@@ -69,14 +69,14 @@ it('frees only its own slot, and once, when maxHold is over', async () => {
 });
 
 it('frees a slot that ends while its renewal is under way', async () => {
-  const { countWrites, held, tick, pass, taken } = await startHolding();
+  const { backend, held, tick, pass, taken } = await startHolding();
   await pass(8);
   tick(1000);
   await held.settle(1);
   expect(await taken()).toBe(0);
-  const writes = countWrites();
+  const update = vi.spyOn(backend, 'update');
   await pass(10);
-  expect(writes()).toBe(0);
+  expect(update.mock.calls.flatMap(([keys]) => keys)).toEqual([]);
 });
 
 it('does not bring back a slot that was reset, even after an outage', async () => {
@@ -87,6 +87,15 @@ it('does not bring back a slot that was reset, even after an outage', async () =
   await pass(9);
   await comeBack();
   expect(await taken()).toBe(0);
+});
+
+it("does not take the next holder's slot for its own after a reset", async () => {
+  const { other, held, pass, taken } = await startHolding();
+  await other.reset('api', 'ann');
+  await other.reserve('api', 'ann');
+  await pass(9);
+  await held.settle(1);
+  expect(await taken()).toBe(1);
 });
 
 it('stops renewing at shutdown', async () => {

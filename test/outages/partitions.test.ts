@@ -141,6 +141,24 @@ it('refuses a flood on both without them', async () => {
   expect(store.calls).toEqual([]);
 });
 
+it('decides the limits of one node in one call, also when it refuses', async () => {
+  const { store, charge } = await start({ small: { ...POLICY, limit: 1 } });
+  await charge(1, ['api', 'small']);
+  expect(await charge(1, ['api', 'small'])).toMatchObject({ allowed: false });
+  expect(store.calls.map(({ operation }) => operation)).toEqual(['charge', 'charge']);
+});
+
+it('holds no slot for a consume, nor renews one for a refused reserve', async () => {
+  const { store, limiter, charge, used } = await start({ slots: { key: 'user', concurrency: 1 } });
+  const names = ['slots', 'all'];
+  await charge(15, names);
+  expect(await used(names)).toEqual([0, 15]);
+  await expect(limiter.reserve(names, ANN)).rejects.toMatchObject({ status: 429 });
+  store.calls.length = 0;
+  await runTimers(10_000, 1000);
+  expect(store.calls).toEqual([]);
+});
+
 it('sends at most 64 limits in a call, but keeps a correction with its id', async () => {
   const names = Array.from({ length: 65 }, (_, at) => `policy-${at}`);
   const policies = names.map((name, at) => [name, { ...POLICY, limit: at === 64 ? 1 : 10 }]);

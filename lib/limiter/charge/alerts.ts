@@ -51,7 +51,7 @@ export class Alerts {
 
   private raise(claim: RuleClaim, share: number, threshold: number, origin: CallOrigin): Pending {
     const { rule, budget, key, limit } = claim;
-    const alert = claim.another(threshold + this.openOn(claim), 'final');
+    const alert = claim.another(threshold + this.openOn(claim));
     alert.adjustment = { id: digest(`alert ${share} ${limit} ${budget.id}`), chargedAt: undefined };
     const asking = this.store.run('alert', [alert]);
     return andThen(asking, () => {

@@ -40,6 +40,8 @@ export class Charge {
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
   private awaitsHandler: boolean;
+  /** Whether it is among the engine's unsettled charges, which it has to leave. */
+  private isListed = false;
   private statement: Statement | undefined = undefined;
   /** The latest operation, if any had to wait for the store. The next one waits for it. */
   private latest: Promise<unknown> | undefined = undefined;
@@ -49,8 +51,9 @@ export class Charge {
     private readonly terms: Terms,
   ) {
     this.engine = terms.engine;
+    if (terms.settles || terms.cost?.isEstimate) this.facts.accuracy = 'estimated';
     // A call may pay an estimate on the limits that do not wait, and then leave the line.
-    this.awaitsHandler = terms.mode === 'guard' && terms.settles && terms.cost !== undefined;
+    this.awaitsHandler = terms.settles && terms.cost !== undefined;
   }
 
   /** The first settle or cancel wins. */
@@ -85,18 +88,21 @@ export class Charge {
 
   /** Every limit has admitted the call, at this cost. */
   admit(cost: unknown): Pending {
-    const { mode, settles } = this.terms;
     this.cost = cost;
-    this.facts.accuracy = settles || this.terms.cost?.isEstimate ? 'estimated' : 'exact';
-    this.awaitsHandler = settles && mode === 'guard';
-    return settles ? this.review() : this.close('settled');
+    return this.terms.settles ? this.review() : this.close('settled');
+  }
+
+  /** Every guard has passed, so what it holds is now for the handler's work. */
+  awaitHandler(): void {
+    if (this.facts.state === 'kept') this.resume();
+    this.awaitsHandler = true;
   }
 
   /** The handler is about to run. What was given back is charged again, or its refusal is thrown. */
   start(): Pending {
-    if (!this.facts.uncounted && this.facts.state !== 'lapsed') return this.resume();
-    const lackOf = ({ isVoid, held, claim }: LimitCharge): number | false =>
-      (isVoid || held < claim.cost) && claim.cost - held;
+    if (!this.limits.some(isShort)) return void this.resume();
+    const lackOf = (limit: LimitCharge): number | false =>
+      isShort(limit) && limit.claim.cost - limit.held;
     return this.take(lackOf, () => this.resume(), undefined, this.origin).then((decision) => {
       if (!decision.allowed) throw new RateLimitException(decision, this.origin.request);
     });
@@ -173,16 +179,17 @@ export class Charge {
     return this.split(isLifted).refuse();
   }
 
-  /** The charge of a further try, which pays its own cost and takes over the count and the slots. */
-  next(estimate: unknown, after: Pending): Charge {
+  /**
+   * The charge of a further try, which pays its own cost and takes over the count and the slots.
+   *
+   * @param priceThisTry The next try waits for it, since it may leave room.
+   */
+  next(estimate: unknown, priceThisTry: () => Pending): Charge {
     const next = this.split((rule) => !rule.takesCost);
     next.limits = next.limits.concat(this.limits.map(({ claim }) => new LimitCharge(claim)));
-    next.latest = after ?? undefined;
+    next.latest = both(priceThisTry(), this.update()) ?? undefined;
     next.cost = estimate;
-    next.facts.accuracy = 'estimated';
-    next.awaitsHandler = true;
     next.facts.state = 'lapsed';
-    void this.update();
     return next;
   }
 
@@ -194,6 +201,7 @@ export class Charge {
   /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
   review(): Pending {
     if (this.isWatched) return this.announce();
+    if (this.isListed) this.engine.unsettled.note(this, (this.isListed = false));
   }
 
   private announce(): Pending {
@@ -206,7 +214,7 @@ export class Charge {
       isOpen ||= !isLimitFinal;
       isCostOpen ||= !isLimitFinal && limit.rule.takesCost;
     }
-    engine.unsettled.note(this, isOpen);
+    engine.unsettled.note(this, (this.isListed = isOpen));
     if (engine.reporter.wantsCharges && !isCostOpen) {
       const change = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
       if (change) engine.reporter.charged(change, facts.accuracy !== 'exact', origin);
@@ -234,7 +242,7 @@ export class Charge {
     this.facts.accuracy = accuracy;
   }
 
-  private resume(): Pending {
+  private resume(): void {
     this.awaitsHandler = false;
     this.reopen();
     void this.review();
@@ -298,8 +306,8 @@ export class Charge {
       const owed = amountOwed(limit, facts);
       corrections = limit.correct(owed, facts.uncounted !== undefined, corrections);
     }
-    // A charge that is still open now holds that cost, and may be extended from there.
-    if (!this.isClosed) facts.actual = undefined;
+    // It now holds that cost, and may be extended from there.
+    facts.actual = undefined;
     if (corrections.length === 0) return this.review();
     const asking = corrections.every(isRefund)
       ? engine.run('refund', corrections)
@@ -331,6 +339,11 @@ function logSettling(error: unknown): void {
 
 function admittedBy(claim: RuleClaim): LimitCharge {
   return new LimitCharge(claim).add(claim);
+}
+
+/** Whether some of what admitted the call has been given back. */
+function isShort({ isVoid, isCounted, held, claim }: LimitCharge): boolean {
+  return isVoid || (isCounted && held < claim.cost);
 }
 
 function isRefund({ corrects }: RuleClaim): boolean {

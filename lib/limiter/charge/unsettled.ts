@@ -36,7 +36,14 @@ export class Unsettled {
     }
   }
 
-  expire(charge: OpenCharge): void {
+  /** Returns whether there were any. */
+  expireAll(): boolean {
+    const { charges } = this;
+    for (const charge of charges) this.expire(charge);
+    return charges.length > 0;
+  }
+
+  private expire(charge: OpenCharge): void {
     this.note(charge, false);
     charge.expire();
   }

@@ -82,9 +82,8 @@ export class IterablePump implements Pump, AsyncIterableIterator<unknown> {
   async return(value?: unknown): Promise<Step> {
     this.ahead = undefined;
     this.isLeft = true;
-    if (this.gauge.signal) this.abort();
     try {
-      return (this.closing ? undefined : await this.open().return?.(value)) ?? DONE;
+      return (this.gauge.signal ? this.abort() : await this.open().return?.(value)) ?? DONE;
     } finally {
       await this.close('left');
     }

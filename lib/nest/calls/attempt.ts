@@ -53,6 +53,7 @@ export class Attempt implements Gauge {
     private readonly owner: AttemptOwner,
   ) {
     this.request = admission.view as RateLimitRequest;
+    if (plan.settles) charge.awaitHandler();
     const isHandedOut = plan.reserves || plan.cost?.isMetering;
     this.reservation = isHandedOut ? new OpenReservation(charge, admission.claims) : undefined;
   }
@@ -71,8 +72,8 @@ export class Attempt implements Gauge {
       );
     }
     if (stage === 'ready') return this;
-    const pricing = this.thrown && this.keepUnsettled();
-    const next = plan.settles ? charge.next(admission.cost, pricing) : charge;
+    const price = (): Pending => this.thrown && this.keepUnsettled();
+    const next = plan.settles ? charge.next(admission.cost, price) : charge;
     return new Attempt(plan, admission, next, this.owner);
   }
 

@@ -109,7 +109,7 @@ export class Fallback {
   private record(claim: Claim, name: string, failure: Failure, now: number): void {
     const { amount, receipt, budget } = claim;
     if (!receipt) {
-      if (amount > 0 && failure.isRetriable) this.outbox.owe(claim, name, amount, now);
+      if (failure.isRetriable) this.outbox.owe(claim, name, amount, now);
       return;
     }
     if (failure.mayHaveApplied) receipt.local = 'unanswered';

@@ -39,10 +39,6 @@ export class Outbox {
     private readonly observer: StoreObserver,
   ) {}
 
-  get isEmpty(): boolean {
-    return this.keys.size === 0;
-  }
-
   /** The names of the keys that have something to deliver now. */
   waitingNames(): string[] {
     this.purge(this.clock());

@@ -200,7 +200,7 @@ export class SharedStore implements Store {
     if (partition === LOCAL) return this.fallback.refundLocalCharges(call);
     const node = this.servers.nodeOf(partition);
     if (node.outage) return this.fallback.answer(call, node.outage);
-    if (!this.outbox.isEmpty) for (const name of call.names) void this.outbox.deliver(name);
+    for (const name of call.names) void this.outbox.deliver(name);
     return new Promise((resolve) =>
       node.send(partition, call, new PendingCall(this, call, corrections, resolve)),
     );

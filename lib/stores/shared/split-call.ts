@@ -59,7 +59,7 @@ export class SplitCall {
       ),
     );
     const failure = results.find((result) => result.status === 'rejected');
-    if (operation === 'charge') await this.takeBackUnlessAllFit(store, failure !== undefined);
+    await this.takeBackUnlessAllFit(store, failure !== undefined);
     claims.forEach((claim, index) => {
       const copy = this.copies[index];
       claim.takeAnswer(copy);
