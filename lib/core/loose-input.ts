@@ -125,7 +125,8 @@ export function readFields(
     throw invalid(subject, `an object with any of ${known.join(', ')}`, value);
   }
   for (const field in value) {
-    if (known.includes(field)) continue;
+    // V8 inlines `some`, and not `includes`.
+    if (known.some((name) => name === field)) continue;
     const fix = advice?.get(field) ?? `The fields are ${known.join(', ')}`;
     throw new TypeError(`${subject} has the unknown field ${show(field)}. ${fix}`);
   }

@@ -101,20 +101,24 @@ function shareLeft({ limit, remaining }: RuleClaim): number {
   return remaining / limit;
 }
 
+/** Most decisions are of one limit that fits. V8 inlines that part only if it is short. */
 export function decisionOf(claims: readonly RuleClaim[]): Decision {
-  const isLone = claims.length === 1;
-  const lead = isLone ? claims[0] : leadOf(claims);
-  const limits = isLone ? [statusOf(claims[0])] : claims.map(statusOf);
-  const degraded = isLone ? claims[0].degraded : claims.some((claim) => claim.degraded);
-  const { limit, remaining, resetMs } = lead ?? UNLIMITED;
+  const limits = claims.length === 1 ? [statusOf(claims[0])] : claims.map(statusOf);
+  const { allowed, limit, remaining, resetMs } = limits[0] ?? UNLIMITED;
+  const degraded = claims.length > 0 && claims[0].degraded;
   const decision = { allowed: true, retryAfterMs: 0, limit, remaining, resetMs, limits, degraded };
-  if (lead && lead.retryAfterMs > 0 && isEnforced(lead)) refuse(decision, lead, claims);
+  if (claims.length > 1 || !allowed) followLead(decision, leadOf(claims) as RuleClaim, claims);
   return decision;
 }
 
-const UNLIMITED = { limit: Infinity, remaining: Infinity, resetMs: 0 };
+const UNLIMITED = { allowed: true, limit: Infinity, remaining: Infinity, resetMs: 0 };
 
-function refuse(decision: Decision, lead: RuleClaim, claims: readonly RuleClaim[]): void {
+function followLead(decision: Decision, lead: RuleClaim, claims: readonly RuleClaim[]): void {
+  decision.limit = lead.limit;
+  decision.remaining = lead.remaining;
+  decision.resetMs = lead.resetMs;
+  decision.degraded = claims.some(({ degraded }) => degraded);
+  if (lead.retryAfterMs === 0 || !isEnforced(lead)) return;
   const rateCode = lead.retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
   decision.allowed = false;
   decision.retryAfterMs = lead.retryAfterMs;

@@ -84,7 +84,9 @@ export class LimiterService {
     options?: ConsumeOptions,
   ): Promise<Reservation> {
     const call = this.#termsOf(policy).reserve.admit(caller, options);
-    return call instanceof Promise ? call.then(reserved) : reserved(call);
+    if (call instanceof Promise || isRefused(call.claims)) return andThen(call, reserved);
+    // V8 need not look for a `then` on an object that it has just seen made.
+    return new OpenReservation(call.charge as Charge, call.claims);
   }
 
   /** Tells whether the cost would fit, and what is left before it. It charges nothing. */

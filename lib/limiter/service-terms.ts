@@ -4,7 +4,7 @@ import { checkNames, CompiledPolicy, type Resolvable } from '../policy/compiled-
 import { applyCost, checkCostForm } from '../policy/cost.js';
 import { type RateLimitRequest, UNKNOWN_ADDRESS } from '../policy/request.js';
 import { type Resolution, resolve } from '../policy/resolution.js';
-import { budgetsOf, type RuleClaim, ruleOf, takesCost } from '../policy/rule.js';
+import { budgetsOf, type RuleClaim, ruleOf } from '../policy/rule.js';
 import { Admission } from './admission.js';
 import { isOptions, isRequest, readOptions, readWait } from './call-options.js';
 import type { Charge } from './charge/charge.js';
@@ -53,7 +53,7 @@ export class ServiceTerms extends Terms {
         this.checkAddress(claims[index], view as RateLimitRequest);
     }
     if (cost !== undefined) {
-      if (!claims.some(takesCost)) checkCostForm(cost, 'cost');
+      if (!claims.some(({ rule }) => rule.takesCost)) checkCostForm(cost, 'cost');
       applyCost(claims, cost, 'cost');
     } else if (claims.length > 1 && this.mode !== 'peek') applyCost(claims, 1, 'cost');
   }

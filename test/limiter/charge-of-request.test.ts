@@ -61,16 +61,16 @@ async function serve(
   const limiter = app.get(LimiterService);
   return {
     limiter,
-    async ask() {
+    ask: async () => {
       const connection = post(app, '', {});
       await proceed();
       return Object.assign(connection, { status: () => Number(connection.received.slice(9, 12)) });
     },
-    async used(policy = 'api', caller = ADDRESS) {
+    used: async (policy = 'api', caller = ADDRESS) => {
       await proceed();
       return (await limiter.usage(policy, caller)).map(({ used }) => used);
     },
-    watch() {
+    watch: () => {
       const charges: object[] = [];
       limiter.charges$.subscribe(({ cost, estimated }) => charges.push({ ...cost, estimated }));
       return charges;

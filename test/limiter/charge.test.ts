@@ -196,7 +196,7 @@ describe('a reservation that stays open', () => {
     for (let count = 1; count < 10_000; count++) await reserve(1);
     expect(charges).toEqual([]);
     await Promise.all([reserve(1), reserve(1)]);
-    expect(charges.map(({ tokens }) => tokens).toSorted()).toEqual([1, 7]);
+    expect(charges.map(({ tokens }) => tokens).toSorted((a, b) => a - b)).toEqual([1, 7]);
   });
 
   it('is emitted after an hour, and then by how it changes', async () => {

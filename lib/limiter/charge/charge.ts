@@ -100,7 +100,7 @@ export class Charge {
 
   /** The handler is about to run. What was given back is charged again, or its refusal is thrown. */
   start(): Pending {
-    if (!this.limits.some(isShort)) return void this.resume();
+    if (!this.limits.some(isShort)) return this.resume();
     const lackOf = (limit: LimitCharge): number | false =>
       isShort(limit) && limit.claim.cost - limit.held;
     return this.take(lackOf, () => this.resume(), undefined, this.origin).then((decision) => {
@@ -309,7 +309,7 @@ export class Charge {
     // It now holds that cost, and may be extended from there.
     facts.actual = undefined;
     if (corrections.length === 0) return this.review();
-    const asking = corrections.every(isRefund)
+    const asking = corrections.every(({ corrects }) => corrects)
       ? engine.run('refund', corrections)
       : this.overrun(corrections);
     if (!asking) return this.file(limits, corrections, false);
@@ -327,9 +327,9 @@ export class Charge {
   }
 
   private overrun(corrections: readonly RuleClaim[]): Pending {
-    const overruns = corrections.filter((claim) => !isRefund(claim));
-    const charging = this.engine.run('overrun', overruns);
-    return both(charging, this.engine.run('refund', corrections.filter(isRefund)));
+    const overruns = corrections.filter(({ corrects }) => !corrects);
+    const refunds = corrections.filter(({ corrects }) => corrects);
+    return both(this.engine.run('overrun', overruns), this.engine.run('refund', refunds));
   }
 }
 
@@ -344,8 +344,4 @@ function admittedBy(claim: RuleClaim): LimitCharge {
 /** Whether some of what admitted the call has been given back. */
 function isShort({ isVoid, isCounted, held, claim }: LimitCharge): boolean {
   return isVoid || (isCounted && held < claim.cost);
-}
-
-function isRefund({ corrects }: RuleClaim): boolean {
-  return corrects !== undefined;
 }

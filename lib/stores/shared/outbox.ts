@@ -155,7 +155,7 @@ export class Outbox {
     if (owed === 0) return;
     const period = key.claim.calendar?.periodAt(now);
     const claim = key.claim.another(owed, period ? 'refundable' : 'final');
-    if (await this.isTurnedBack('overrun', claim, name, owed)) {
+    if ((await this.send('overrun', claim, name, owed))?.isRetriable) {
       for (const { amount, time } of key.debts) this.owe(claim, name, Math.ceil(amount), time);
     } else if (period && claim.receipt) {
       // Only the server's clock tells which period the cost arrived in.
@@ -176,22 +176,11 @@ export class Outbox {
   }
 
   private async sendRefund(claim: Claim, name: string): Promise<void> {
-    if (await this.isTurnedBack('refund', claim, name, -claim.cost)) this.refund(claim, name);
+    if ((await this.send('refund', claim, name, -claim.cost))?.isRetriable)
+      this.refund(claim, name);
   }
 
-  /** Sends a correction, and tells whether it is to be held and sent again. */
-  private async isTurnedBack(
-    operation: Operation,
-    claim: Claim,
-    name: string,
-    cost: number,
-  ): Promise<boolean> {
-    const failure = await this.send(operation, claim, name, cost);
-    if (failure && !failure.isRetriable) this.lose(claim, cost);
-    return failure?.isRetriable ?? false;
-  }
-
-  /** Resolves with the failure, unless `close` has reported the claim meanwhile. */
+  /** Reports a cost that cannot be sent again. Resolves with the failure, unless `close` came first. */
   private async send(
     operation: Operation,
     claim: Claim,
@@ -200,6 +189,8 @@ export class Outbox {
   ): Promise<Failure | undefined> {
     this.sent.set(claim, cost);
     const failure = await this.sender.send(operation, claim, name);
-    return this.sent.delete(claim) ? failure : undefined;
+    if (!this.sent.delete(claim)) return undefined;
+    if (failure && !failure.isRetriable) this.lose(claim, cost);
+    return failure;
   }
 }
