@@ -241,7 +241,7 @@ function streamIn(result: unknown): Stream | undefined {
 function metered(stream: Stream, meter: Meter): Stream {
   return isObservable(stream)
     ? new ObservablePump(stream, meter).stream
-    : new IterablePump(stream, meter);
+    : new IterablePump(stream, meter).items;
 }
 
 async function meteredPromise(pending: unknown, start: () => Meter): Promise<unknown> {

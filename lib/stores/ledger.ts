@@ -101,7 +101,7 @@ function apply(step: StepName, account: Account, claim: Claim, storeTime: number
 function refuse(account: Account, claim: Claim, now: number): void {
   const wait = waitOf(account.tally, claim, now);
   claim.retryAfterMs = wait;
-  if (wait === 0 || claim.blockMs === 0 || !startsBlock(account.tally, claim, now)) return;
+  if (claim.blockMs === 0 || !startsBlock(account.tally, claim, now)) return;
   // A block lasts for the wait too, but not past a quota's present period, and never for ever.
   const lockedWait = Math.min(wait, (claim.period?.end ?? Infinity) + account.skewMs - now);
   lock(account, now, Math.max(claim.blockMs, lockedWait < Infinity ? lockedWait : 0));

@@ -1,3 +1,4 @@
+import { inspect } from 'node:util';
 import {
   applyDecorators,
   type CanActivate,
@@ -22,7 +23,7 @@ import {
   TokenCost,
   WaitForBudget,
 } from 'nestjs-token-limiter';
-import { mergeMap, of, retry, throwError } from 'rxjs';
+import { map, mergeMap, NEVER, of, retry, throwError } from 'rxjs';
 import { describe, expect, it, vi } from 'vitest';
 import { HOUR, proceed, skip, stopTime } from '../outages/support.js';
 import { FaultyBackend } from '../support/faulty-backend.js';
@@ -92,13 +93,32 @@ describe('a request to a handler with @Reserved() and no @TokenCost', () => {
     expect((await ask()).status()).toBe(201);
     expect(await used()).toEqual([0]);
   });
+
+  it('gets it back if it passes a slow guard, and then never starts', async () => {
+    const slow = guard(() => new Promise((resolve) => setTimeout(resolve, 1.5 * HOUR, true)));
+    const decorators = [reserved, slow, interceptor(() => NEVER)];
+    const { ask, used, watch } = await serve({ policies }, decorators);
+    watch();
+    await ask();
+    await skip(1.5 * HOUR);
+    expect(await used()).toEqual([1]);
+    await skip(HOUR);
+    expect(await used()).toEqual([0]);
+  });
 });
 
 describe('a request that waits in line', () => {
-  async function serveFull(cost: Parameters<typeof TokenCost>[0]) {
-    const policies = { plan: daily(1000), api: { key: 'global', limit: 1000, window: '2h' } };
+  async function serveFull(
+    cost: Parameters<typeof TokenCost>[0],
+    window = '2h',
+    store?: CustomStore,
+  ) {
+    const policies = { plan: daily(1000), api: { key: 'global', limit: 1000, window } };
     const decorators = [TokenCost(cost), WaitForBudget({ maxWait: '3h' })];
-    const app = await serve({ always: 'plan', policies } as RateLimitOptions, decorators);
+    const app = await serve(
+      { always: 'plan', policies, ...(store && { store }) } as RateLimitOptions,
+      decorators,
+    );
     await app.limiter.consume('api', { cost: 1000 });
     return app;
   }
@@ -126,6 +146,18 @@ describe('a request that waits in line', () => {
     expect(await used('plan')).toEqual([600]);
     expect(charges).toEqual([{ tokens: 600, estimated: true }]);
   });
+
+  it('pays it if its turn comes while that refund is on its way', async () => {
+    const store = new CustomStore(new FaultyBackend());
+    const cost = { estimate: 600, actual: () => undefined };
+    const { ask, used, watch } = await serveFull(cost, '3599999ms', store);
+    watch();
+    const request = await ask();
+    await skip(HOUR);
+    await proceed();
+    expect(request.status()).toBe(201);
+    expect(await used('plan')).toEqual([600]);
+  });
 });
 
 describe('a try that throws', () => {
@@ -147,12 +179,36 @@ describe('a try that throws', () => {
     expect((await ask()).status()).toBe(429);
   });
 
+  it('pays what actualOnError gives, whatever extensions are still on their way', async () => {
+    const decorators = [reserved, TokenCost({ estimate: 10, actualOnError: () => 3 })];
+    const backend = new FaultyBackend();
+    const options = { store: new CustomStore(backend), policies: { api: daily(100) } };
+    const { ask, used } = await serve(options, decorators, (reservation) => {
+      for (let count = 0; count < 3; count++) void reservation.extend(20);
+      return fail();
+    });
+    await ask();
+    for (let turn = 0; turn < 5; turn++) await proceed();
+    expect(await used()).toEqual([3]);
+  });
+
   async function serveFailing(options: RateLimitOptions, onError: () => number) {
     const reservations: Reservation[] = [];
     const decorators = [reserved, TokenCost({ estimate: 100, actualOnError: onError })];
     const app = await serve(options, decorators, (each) => reservations.push(each) && fail());
-    return { ...app, settle: (cost: number) => reservations[0].settle(cost) };
+    return {
+      ...app,
+      settle: (cost: number) => reservations[0].settle(cost),
+      extend: (cost: number) => reservations[0].extend(cost),
+    };
   }
+
+  it('can be extended from what actualOnError gave', async () => {
+    const { ask, extend, used } = await serveFailing({ policies: { api: daily(100) } }, () => 30);
+    await ask();
+    await extend(5);
+    expect(await used()).toEqual([35]);
+  });
 
   it('is emitted once if it is settled while its refund is on its way', async () => {
     const backend = new FaultyBackend();
@@ -212,6 +268,18 @@ it('shows the refund of an early limit in the headers of a late refusal', async 
   expect((await ask()).received).toMatch(/429.*"early";[^,]*\br=9\b/s);
 });
 
+it('shows an early limit as it was last heard of, if its refund has to wait', async () => {
+  const backend = new FaultyBackend();
+  const early = daily(10, { name: 'early', onStoreError: 'allow' });
+  const api = [early, daily(10, { key: 'user', onStoreError: 'deny' })];
+  const breaks = guard(() => Boolean((backend.state = 'down')));
+  const options = { store: new CustomStore(backend), policies: { api } };
+  const { ask } = await serve(options, [signIn, breaks]);
+  const request = await ask();
+  await proceed();
+  expect(request.received).toMatch(/503.*"early";[^,]*\br=9\b/s);
+});
+
 it.each([
   ['is settled at once', true, daily(10)],
   ['can be taken back only by a late limit', false, [daily(10), daily(10, { key: 'user' })]],
@@ -241,6 +309,18 @@ it("passes on the closing of a handler's stream after a read has failed", async 
   const decorators = [TokenCost({ estimate: 5, actual: () => 1 }), consumer];
   await (await serve({ policies: { api: daily(10) } }, decorators, () => source)).ask();
   expect(source.return).toHaveBeenCalled();
+});
+
+it("shows nothing of the request to an interceptor that logs a handler's stream", async () => {
+  let logged = '';
+  const log = (stream: unknown) => (logged = JSON.stringify(stream) + inspect(stream, false, 9));
+  const decorators = [
+    TokenCost({ estimate: 5, actual: () => 1 }),
+    interceptor((_, next) => next.handle().pipe(map(log))),
+  ];
+  const { ask } = await serve({ policies: { api: daily(10) } }, decorators, async function* () {});
+  expect((await ask()).status()).toBe(201);
+  expect(logged).not.toContain(ADDRESS);
 });
 
 it('leaves no timer for a request whose quota with alerts was skipped late', async () => {

@@ -20,6 +20,8 @@ interface Definition<Arguments, Target> {
   isDecision?: boolean;
   /** Whether it may make a final charge open again. */
   reopens?: boolean;
+  /** Whether what comes of it depends on the store's having caught up. */
+  needsQuiet?(this: void, target: Target): boolean;
   /** Whether the reply to its first operation may be lost. */
   mayLoseReply?(this: void, target: Target): boolean;
   run(target: Target, given: Arguments, model: Model, stage: Stage): unknown;
@@ -39,7 +41,8 @@ function command<Arguments, Target>(name: string, definition: Definition<Argumen
       const targets = definition.targets(model, given);
       const target = targets.at(-1 - (pick % targets.length))!;
       const losesReply = loses && canLoseReply(model) && mayLoseReply?.(target);
-      const dependsOnOrder = isDecision && !model.setup.isAmple;
+      const dependsOnOrder =
+        (isDecision && !model.setup.isAmple) || definition.needsQuiet?.(target);
       // A charge that is final for an instant need not be told.
       const mayOvertake = definition.reopens && model.charges.length > 0;
       if (losesReply || dependsOnOrder || mayOvertake || stage.pricing > 0) await stage.settle();
@@ -336,6 +339,8 @@ function byHand<Arguments>(
     targets: ({ reservations }) => reservations.filter(isChosen),
     isDecision: name === 'extend',
     reopens: name === 'track',
+    // What an outage held back is sent only if the charge is still final when its turn comes.
+    needsQuiet: (bill) => !isStored(bill),
     mayLoseReply: isStored,
     run: (bill, argument, model, stage) =>
       run(bill, stage.reservations[model.reservations.lastIndexOf(bill)], argument, stage),
@@ -347,6 +352,20 @@ const isOpen = ({ isClosed }: Bill) => !isClosed;
 const settles = byHand('settle', cost, isOpen, (bill, reservation, cost) => {
   bill.settleByHand(cost);
   void reservation.settle(cost);
+});
+
+/** "The total that was used, extensions included", even those that are still on their way. */
+const overtakes = command('settle ahead of extensions', {
+  arguments: fc.tuple(cost, cost),
+  targets: ({ setup, store, reservations }) =>
+    setup.isAmple && store.outages === 0 ? reservations.filter(isOpen) : [],
+  run(bill, [more, total], model, stage) {
+    const reservation = stage.reservations[model.reservations.lastIndexOf(bill)];
+    bill.settleByHand(total);
+    allowSteps(stage);
+    void Promise.all([more, more].map((each) => reservation.extend(each)));
+    void reservation.settle(total);
+  },
 });
 
 const cancels = byHand('cancel', none, isOpen, (bill, reservation) => {
@@ -452,6 +471,7 @@ export const COMMANDS = [
   intercept,
   leave,
   callInCode,
+  overtakes,
   cancels,
   closesAgain,
   tracks,

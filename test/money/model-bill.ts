@@ -152,6 +152,12 @@ export class Bill {
     return !this.isOpen && (!needsOutcome || this.hasOutcome || this.isOverdue);
   }
 
+  /** What was decided in an outage goes to the store once it is final. */
+  deliver() {
+    for (const { account, pieces } of this.items.filter((item) => this.isFinal(item)))
+      for (const piece of pieces) this.store.follow(account, piece);
+  }
+
   private stand() {
     this.stands = true;
     for (const item of this.items.filter(takesCost)) item.isGivenBack = false;

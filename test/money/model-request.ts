@@ -124,6 +124,7 @@ export class ModelRequest {
       // "Each try is paid for."
       if (last.thrown) this.conclude(this.bill, last);
       this.bills.push(this.bill.next());
+      last.bill.deliver();
     }
     if (this.bill.start()) {
       this.review();

@@ -78,10 +78,7 @@ export class Model {
   /** Brings out all that has become final. @param isInOrder False if the store may be behind. */
   announce(isInOrder: boolean) {
     for (const bill of this.bills) {
-      for (const item of bill.items) {
-        if (!bill.isFinal(item)) continue;
-        for (const piece of item.pieces) this.store.follow(item.account, piece);
-      }
+      bill.deliver();
       const priced = bill.items.filter(takesCost);
       if (bill.isOpen || !priced.every((item) => bill.isFinal(item))) continue;
       const total = priced.length > 0 ? Math.max(...priced.map(sumOf)) : bill.metered;

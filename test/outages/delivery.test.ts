@@ -165,6 +165,17 @@ describe('a call whose reply is lost', () => {
     expect(costsOf(lost)).toEqual(costs);
   });
 
+  it('is not sent again limit by limit', async () => {
+    const { limiter, backend, comeBack, stored } = await startPair({
+      api: [POLICY, { ...POLICY, window: '1d' }],
+    });
+    const reservation = await limiter.reserve('api', 'ann', { cost: 2 });
+    backend.state = 'losing';
+    await reservation.settle(5);
+    await comeBack();
+    expect(await stored()).toMatchObject({ used: 5 });
+  });
+
   it.each([2, 9])('is reported if it was a settle, at %i', async (actual) => {
     const { limiter, backend, comeBack, stored, lost } = await startPair();
     const reservation = await limiter.reserve('api', 'ann', { cost: 6 });

@@ -1,5 +1,5 @@
 import { describe, expect, it, vi } from 'vitest';
-import { HOUR, POLICY, skip, startPair } from './support.js';
+import { DAY, HOUR, POLICY, skip, startPair } from './support.js';
 
 it('goes on refusing a spent caller and a blocked one, and starts a stranger empty', async () => {
   const { limiter, clock, consume, goDown } = await startPair();
@@ -36,8 +36,9 @@ it('carries on from when it heard, however the charges are spread', async () => 
   expect(await limiter.peek('bucket', 'ann')).toMatchObject({ remaining: 5 });
 });
 
-it("counts another process's slots for 30 s", async () => {
+it.each([0, DAY])("counts another process's slots for 30 s, from time %i", async (time) => {
   const { other, clock, peek, goDown } = await startPair({ api: { key: 'user', concurrency: 1 } });
+  clock.now = time;
   await other.reserve('api', 'ann');
   await peek();
   await goDown();

@@ -40,8 +40,6 @@ export class Charge {
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
   private awaitsHandler: boolean;
-  /** Whether it is among the engine's unsettled charges, which it has to leave. */
-  private isListed = false;
   private statement: Statement | undefined = undefined;
   /** The latest operation, if any had to wait for the store. The next one waits for it. */
   private latest: Promise<unknown> | undefined = undefined;
@@ -108,7 +106,7 @@ export class Charge {
     });
   }
 
-  /** Charges more on all the limits, or on none. */
+  /** Charges more on all the limits, or on none. A cost that is given meanwhile includes it. */
   extend(more: unknown): Promise<Decision> {
     const amounts = readAmounts(more, this.limits, 'The cost given to extend()');
     return this.take(({ takesMore, rule }) => takesMore && amountInUnit(amounts, rule.unit));
@@ -201,7 +199,7 @@ export class Charge {
   /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
   review(): Pending {
     if (this.isWatched) return this.announce();
-    if (this.isListed) this.engine.unsettled.note(this, (this.isListed = false));
+    this.engine.unsettled.note(this, false);
   }
 
   private announce(): Pending {
@@ -214,7 +212,7 @@ export class Charge {
       isOpen ||= !isLimitFinal;
       isCostOpen ||= !isLimitFinal && limit.rule.takesCost;
     }
-    engine.unsettled.note(this, (this.isListed = isOpen));
+    engine.unsettled.note(this, isOpen);
     if (engine.reporter.wantsCharges && !isCostOpen) {
       const change = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
       if (change) engine.reporter.charged(change, facts.accuracy !== 'exact', origin);
@@ -279,7 +277,7 @@ export class Charge {
         limits.forEach((limit, index) => limit.add(claims[index]));
         onFit?.();
       }
-      await this.reconcile();
+      await this.reconcile(onFit !== undefined);
       return decisionOf(claims);
     };
     const decision = latest ? latest.then(taking) : taking();
@@ -290,15 +288,15 @@ export class Charge {
   /** Never fails. `flush` waits for it. */
   private update(): Pending {
     try {
-      const updating = this.latest ? this.latest.then(this.reconcile.bind(this)) : this.reconcile();
+      const updating = this.latest?.then(this.reconcile.bind(this, true)) ?? this.reconcile(true);
       if (updating) return (this.latest = this.engine.corrections.add(updating.catch(logSettling)));
     } catch (error) {
       logSettling(error);
     }
   }
 
-  /** Corrects the store to what is owed. */
-  private reconcile(): Pending {
+  /** Corrects the store to what is owed. @param isCostsTurn If not, earlier extensions may follow. */
+  private reconcile(isCostsTurn: boolean): Pending {
     const { engine, facts, limits } = this;
     let corrections = NO_CLAIMS;
     for (let index = 0; index < limits.length; index++) {
@@ -306,8 +304,8 @@ export class Charge {
       const owed = amountOwed(limit, facts);
       corrections = limit.correct(owed, facts.uncounted !== undefined, corrections);
     }
-    // It now holds that cost, and may be extended from there.
-    facts.actual = undefined;
+    // An open charge now holds that cost, and may be extended from there.
+    if (isCostsTurn && !this.isClosed) facts.actual = undefined;
     if (corrections.length === 0) return this.review();
     const asking = corrections.every(({ corrects }) => corrects)
       ? engine.run('refund', corrections)
@@ -323,7 +321,7 @@ export class Charge {
     hasWaited: boolean,
   ): Pending {
     for (let index = 0; index < limits.length; index++) limits[index].file(answers);
-    return hasWaited ? this.reconcile() : this.review();
+    return hasWaited ? this.reconcile(false) : this.review();
   }
 
   private overrun(corrections: readonly RuleClaim[]): Pending {

@@ -16,7 +16,14 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
 }
 
 /** It is no generator, whose `return` would wait behind a read that a silent source never answers. */
-export class IterablePump implements Pump, AsyncIterableIterator<unknown> {
+export class IterablePump implements Pump {
+  /** Apart from the pump, so that logging it shows neither the request nor the prompt. */
+  readonly items: AsyncIterableIterator<unknown> = {
+    [Symbol.asyncIterator]: () => this.items,
+    next: () => this.next(),
+    return: (value: unknown) => this.return(value),
+  };
+
   private iterator: AsyncIterator<unknown> | undefined;
   /** A read that nobody has asked for yet. */
   private ahead: Promise<Step> | undefined;
@@ -44,10 +51,10 @@ export class IterablePump implements Pump, AsyncIterableIterator<unknown> {
 
   /** Of the same kind as the source, since a platform sends each kind its own way. */
   get stream(): unknown {
-    const { source } = this;
+    const { source, items } = this;
     if (source instanceof Readable)
-      return Readable.from(this, { objectMode: source.readableObjectMode, highWaterMark: 1 });
-    return source instanceof ReadableStream ? ReadableStream.from(this) : this;
+      return Readable.from(items, { objectMode: source.readableObjectMode, highWaterMark: 1 });
+    return source instanceof ReadableStream ? ReadableStream.from(items) : items;
   }
 
   get hasStarted(): boolean {
@@ -60,15 +67,11 @@ export class IterablePump implements Pump, AsyncIterableIterator<unknown> {
     if (!this.reading) void this.end('left');
   }
 
-  [Symbol.asyncIterator](): this {
-    return this;
-  }
-
-  next(): Promise<Step> {
+  private next(): Promise<Step> {
     const { ahead, reading, closing } = this;
     this.ahead = undefined;
     if (ahead) return ahead;
-    if (reading) return reading.then(this.readOn, this.readOn);
+    if (reading) return reading.then(this.next.bind(this), this.next.bind(this));
     if (closing) return closing.then(() => DONE);
     const read = (this.reading = new Promise((resolve) => (this.answer = resolve)));
     try {
@@ -79,7 +82,7 @@ export class IterablePump implements Pump, AsyncIterableIterator<unknown> {
     return read;
   }
 
-  async return(value?: unknown): Promise<Step> {
+  private async return(value?: unknown): Promise<Step> {
     this.ahead = undefined;
     this.isLeft = true;
     try {
@@ -92,8 +95,6 @@ export class IterablePump implements Pump, AsyncIterableIterator<unknown> {
   private open(): AsyncIterator<unknown> {
     return (this.iterator ??= this.source[Symbol.asyncIterator]());
   }
-
-  private readonly readOn = (): Promise<Step> => this.next();
 
   private readonly onStep = (step: Step): void => {
     try {
