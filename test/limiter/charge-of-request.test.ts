@@ -23,7 +23,7 @@ import {
   TokenCost,
   WaitForBudget,
 } from 'nestjs-token-limiter';
-import { map, mergeMap, NEVER, of, retry, throwError } from 'rxjs';
+import { catchError, map, merge, mergeMap, NEVER, of, retry, throwError } from 'rxjs';
 import { describe, expect, it, vi } from 'vitest';
 import { HOUR, proceed, skip, stopTime } from '../outages/support.js';
 import { FaultyBackend } from '../support/faulty-backend.js';
@@ -278,6 +278,26 @@ it('shows an early limit as it was last heard of, if its refund has to wait', as
   const request = await ask();
   await proceed();
   expect(request.received).toMatch(/503.*"early";[^,]*\br=9\b/s);
+});
+
+it('tells the store of a request in an outage, though its second try got a 503', async () => {
+  const backend = new FaultyBackend();
+  const count = daily(10, { name: 'count', unit: 'requests', count: 'successes' });
+  const api = [count, daily(10, { name: 'cost', onStoreError: 'deny' })];
+  const breaks = guard(() => Boolean((backend.state = 'down')));
+  const ignoreErrors = catchError(() => NEVER);
+  const hedge = interceptor((_, next) => merge(next.handle(), next.handle().pipe(ignoreErrors)));
+  const options = { store: new CustomStore(backend), policies: { api }, storeTimeout: '1h' };
+  const { ask, used, limiter } = await serve(
+    options as any,
+    [reserved, breaks, hedge],
+    () => NEVER,
+  );
+  await ask();
+  backend.state = 'up';
+  await limiter.health();
+  await skip(HOUR + 1000);
+  expect(await used()).toEqual([1, 1]);
 });
 
 it.each([

@@ -46,6 +46,8 @@ export class ModelRequest {
   private graceMs: number | undefined;
 
   private outcome: Outcome = 'success';
+  /** The last try counts, and one that was refused is judged by how the request ends. */
+  private isTryRefused = false;
 
   constructor(
     readonly job: Job,
@@ -126,7 +128,8 @@ export class ModelRequest {
       this.bills.push(this.bill.next());
       last.bill.deliver();
     }
-    if (this.bill.start()) {
+    this.isTryRefused = this.bill.start() !== undefined;
+    if (this.isTryRefused) {
       this.review();
       return false;
     }
@@ -221,7 +224,8 @@ export class ModelRequest {
     this.graceMs = undefined;
     for (const bill of this.bills) {
       const attempt = this.tries.findLast((each) => each.bill === bill);
-      if (!attempt || !bill.hasOutcome) bill.end(outcome);
+      const isUndecided = !attempt || (this.isTryRefused && bill === this.bill);
+      if (isUndecided || !bill.hasOutcome) bill.end(outcome);
       this.conclude(bill, attempt);
     }
   }

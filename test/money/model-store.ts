@@ -59,7 +59,12 @@ export class ModelStore {
 
   comeBack() {
     this.state = 'up';
-    for (const account of this.accounts) account.waiting = 0;
+    this.catchUp();
+  }
+
+  /** A store that is up gets what waits for it, as soon as the app has nothing else to do. */
+  catchUp() {
+    if (this.state === 'up') for (const account of this.accounts) account.waiting = 0;
   }
 
   /** Charges all of the amounts or none. Gives the pieces, or the status of the refusal. */
@@ -98,7 +103,7 @@ export class ModelStore {
     if (piece.kind !== 'local' || account.spec.unit === 'slots') return;
     piece.kind = 'followed';
     account.stored += piece.amount;
-    if (this.state !== 'up') account.waiting += piece.amount;
+    account.waiting += piece.amount;
   }
 
   /** Only one reply is lost. */

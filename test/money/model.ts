@@ -34,6 +34,8 @@ export class Model {
   /** The shares that must have been alerted, and those that may have been. */
   readonly alerts = { due: new Set<number>(), allowed: new Set<number>() };
 
+  /** The bills that will expire, in the order that they do. */
+  private readonly expiring = new Set<Bill>();
   private readonly lastFinal = new Map<Item, number>();
 
   constructor(readonly setup: Setup) {
@@ -72,13 +74,18 @@ export class Model {
   /** "A reservation that nobody settles is emitted as estimated after an hour, or when the app closes." */
   expire() {
     this.announce(false);
-    for (const bill of this.bills) if (this.isAwaited(bill)) bill.expire();
+    for (const bill of this.expiring) {
+      bill.expire();
+      bill.deliver();
+    }
   }
 
   /** Brings out all that has become final. @param isInOrder False if the store may be behind. */
   announce(isInOrder: boolean) {
     for (const bill of this.bills) {
       bill.deliver();
+      if (this.isAwaited(bill)) this.expiring.add(bill);
+      else this.expiring.delete(bill);
       const priced = bill.items.filter(takesCost);
       if (bill.isOpen || !priced.every((item) => bill.isFinal(item))) continue;
       const total = priced.length > 0 ? Math.max(...priced.map(sumOf)) : bill.metered;
@@ -86,6 +93,7 @@ export class Model {
         this.charges.push({ tokens: total - bill.told, estimated: bill.isEstimate });
       bill.told = total;
     }
+    this.store.catchUp();
     this.noteAlerts(isInOrder && this.store.outages === 0);
   }
 

@@ -109,7 +109,8 @@ function controllerOf(asHandler: (route: string) => MethodDecorator, asBody: Par
   return Handlers;
 }
 
-export const controllers = [
+/** New ones for each app, since a handler that one app has had to follow stays wrapped. */
+export const newControllers = () => [
   controllerOf(Post, Body(pipe)),
   controllerOf(MessagePattern, Payload(pipe)),
 ];

@@ -19,7 +19,7 @@ import { InMemoryTransport, post } from '../support/no-socket.js';
 import type { Setup } from './model.js';
 import type { Job } from './model-request.js';
 import type { LimitSpec } from './model-store.js';
-import { controllers, POLICIES, Strings, strings } from './routes.js';
+import { newControllers, POLICIES, Strings, strings } from './routes.js';
 
 /** A real app with routes and message handlers, on fake timers and with no socket. */
 
@@ -77,6 +77,7 @@ export class Stage {
 
   async start() {
     strings.clear();
+    const controllers = newControllers();
     this.app = await NestFactory.create(moduleOf(this.options, { controllers }), QUIET);
     this.app.connectMicroservice({ strategy: this.transport }, { inheritAppConfig: true });
     await this.app.init();

@@ -281,7 +281,7 @@ export class Charge {
       return decisionOf(claims);
     };
     const decision = latest ? latest.then(taking) : taking();
-    this.latest = decision.catch(() => {});
+    this.latest = decision.catch(() => void this.review());
     return decision;
   }
 

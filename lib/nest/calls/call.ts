@@ -209,8 +209,9 @@ export class Call implements RequestSource, AttemptOwner {
     clearTimeout(this.grace);
     if (typeof response === 'number')
       this.end(response >= 400 || !this.attempts ? 'failed' : (outcome ?? 'complete'));
-    else if (!outcome) this.grace = inBackground(GRACE_MS, () => this.end('left'));
-    else this.end(response === 'left' ? 'left' : outcome);
+    else if (!outcome && this.admission.charge?.dependsOnEnd)
+      this.grace = inBackground(GRACE_MS, () => this.end('left'));
+    else this.end(outcome && response === 'none' ? outcome : 'left');
   }
 
   /** An interceptor or a slow pipe may still start the handler, and the call then ends again. */
