@@ -251,6 +251,18 @@ it('keeps the first settle of a request that is open for over an hour', async ()
   expect(await used()).toEqual([5, 1]);
 });
 
+it('emits no cost for a success on a limit of failures, even after an hour', async () => {
+  const policies = { api: daily(100, { unit: 'tokens', count: 'failures' }) };
+  const slow = () => new Promise((resolve) => setTimeout(resolve, 1.5 * HOUR));
+  const cost = TokenCost({ estimate: 5, actual: () => 60 });
+  const { ask, watch } = await serve({ policies }, [cost], slow);
+  const charges = watch();
+  await ask();
+  await skip(1.5 * HOUR);
+  await proceed();
+  expect(charges).toMatchObject([{ tokens: 5 }, { tokens: -5 }]);
+});
+
 it('emits only the failed attempt of a request whose handler never starts', async () => {
   const cost = TokenCost({ estimate: { tokens: 5, cents: 9 }, actual: () => 1 });
   const decorators = [cost, interceptor(() => throwError(() => new Error('Failed')))];

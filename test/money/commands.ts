@@ -67,6 +67,7 @@ function canLoseReply({ setup, store }: Model) {
   return setup.store === 'faulty' && store.state === 'up' && !hasSlots;
 }
 
+/** What an outage held back is sent only if the charge is still final when its turn comes. */
 const isStored = ({ items }: Bill) =>
   items.every(({ pieces }) => pieces.every(({ kind }) => kind === 'stored'));
 
@@ -158,6 +159,7 @@ const start = command('start', {
     ),
   isDecision: true,
   reopens: true,
+  needsQuiet: ({ bill }) => !isStored(bill),
   async run(request, given, model, stage) {
     const strings = stringsOf(request, model, stage);
     strings.pipeRejects = given.pipeRejects;
@@ -226,8 +228,6 @@ function onTry<Arguments>(
       const strings = stringsOf(request, model, stage);
       const real = strings.runs[request.tries.indexOf(attempt)];
       const consumer = consumers.get(attempt);
-      // A cost that has been told may change once by the result, and again by the outcome.
-      if (attempt.bill.isOverdue) allowSteps(stage);
       const status = run({ request, attempt, run: real, consumer }, argument);
       await stage.proceed();
       if (typeof status === 'number' && !isHeldBack) answer(request, strings, status);
@@ -339,8 +339,8 @@ function byHand<Arguments>(
     targets: ({ reservations }) => reservations.filter(isChosen),
     isDecision: name === 'extend',
     reopens: name === 'track',
-    // What an outage held back is sent only if the charge is still final when its turn comes.
-    needsQuiet: (bill) => !isStored(bill),
+    // A meter that comes before the refund of an outcome has been made keeps the estimate.
+    needsQuiet: (bill) => !isStored(bill) || (name === 'track' && bill.hasOutcome),
     mayLoseReply: isStored,
     run: (bill, argument, model, stage) =>
       run(bill, stage.reservations[model.reservations.lastIndexOf(bill)], argument, stage),

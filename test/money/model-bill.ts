@@ -97,6 +97,7 @@ export class Bill {
   settle(cost: number, isComplete: boolean) {
     if (this.isClosed) return;
     this.isClosed = true;
+    this.isOverdue = false;
     this.correct(cost, isComplete);
   }
 

@@ -132,6 +132,7 @@ export class Charge {
     if (this.isClosed) return;
     this.price(actual, accuracy);
     this.facts.settledBy ??= by;
+    this.facts.isOverdue = false;
     return this.close('settled');
   }
 
