@@ -20,7 +20,7 @@ interface Definition<Arguments, Target> {
   isDecision?: boolean;
   /** Whether it may make a final charge open again. */
   reopens?: boolean;
-  /** Whether what comes of it depends on the store's having caught up. */
+  /** Whether what comes of it depends on the store's keeping up, before it and after. */
   needsQuiet?(this: void, target: Target): boolean;
   /** Whether the reply to its first operation may be lost. */
   mayLoseReply?(this: void, target: Target): boolean;
@@ -41,8 +41,8 @@ function command<Arguments, Target>(name: string, definition: Definition<Argumen
       const targets = definition.targets(model, given);
       const target = targets.at(-1 - (pick % targets.length))!;
       const losesReply = loses && canLoseReply(model) && mayLoseReply?.(target);
-      const dependsOnOrder =
-        (isDecision && !model.setup.isAmple) || definition.needsQuiet?.(target);
+      const needsQuiet = definition.needsQuiet?.(target);
+      const dependsOnOrder = (isDecision && !model.setup.isAmple) || needsQuiet;
       // A charge that is final for an instant need not be told.
       const mayOvertake = definition.reopens && model.charges.length > 0;
       if (losesReply || dependsOnOrder || mayOvertake || stage.pricing > 0) await stage.settle();
@@ -54,7 +54,7 @@ function command<Arguments, Target>(name: string, definition: Definition<Argumen
         await stage.settle();
         await stage.goDown();
       }
-      await compare(model, stage, hurries && !losesReply);
+      await compare(model, stage, hurries && !losesReply && !needsQuiet);
     },
     toString: () =>
       `${name}(${JSON.stringify(given) ?? ''}) #${pick}${hurries ? ' hurried' : ''}${loses ? ' losing' : ''}`,
