@@ -387,7 +387,8 @@ const closesAgain = byHand(
   async (_, reservation, cost) => {
     if (cost % 2) void reservation.cancel();
     else void reservation.settle(cost);
-    await expect(reservation.extend(cost)).rejects.toThrow('cannot be extended');
+    // `rejects` would keep each app in memory until the test ends.
+    expect(await reservation.extend(cost).catch(String)).toMatch('cannot be extended');
   },
 );
 

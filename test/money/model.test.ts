@@ -64,6 +64,9 @@ it.each([
         await real.start();
         await fc.asyncModelRun(() => ({ model, real }), sequence);
         await compareAfterClosing(model, real);
+        // Node keeps the parser of an open connection, and with it the whole app.
+        for (const request of real.requests) request.leave();
+        await real.proceed();
       },
     );
     // Mutation testing needs only to know that it fails, and shrinking takes long.
