@@ -74,7 +74,7 @@ class MemoryLimiter implements Limiter {
   allow(key: string | number, now?: number, cost: number = 1): boolean {
     const amount = checkCost(cost, 'cost');
     const time = this.open(key, now);
-    const allowed = this.table.tally.usedAt(time) + amount <= this.limit;
+    const allowed = this.table.tally.fits(time, this.limit, amount);
     if (allowed) this.charge(time, amount);
     this.keyspace.trim(time);
     return allowed;
