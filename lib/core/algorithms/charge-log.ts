@@ -95,7 +95,7 @@ export class ChargeLog {
       const at = (item % PAGE_ITEMS) * 2 + 1;
       taken = Math.min(taken, page[at]);
       page[at] -= taken;
-      if (page === this.tail) continue;
+      if (page === this.tail) return taken;
       // Refunded entries would otherwise pile up behind one that stays, such as a long-held slot.
       if (page[at] === 0 && page.every(isTimeOrZero)) this.pages?.delete(pageId(level, number));
       else this.pages?.set(pageId(level, number), page);

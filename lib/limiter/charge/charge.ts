@@ -40,6 +40,8 @@ export class Charge {
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
   private awaitsHandler: boolean;
+  /** Whether it may be among the engine's unsettled charges. Looking there slows a reserve by 2%. */
+  private isListed = false;
   private statement: Statement | undefined = undefined;
   /** The latest operation, if any had to wait for the store. The next one waits for it. */
   private latest: Promise<unknown> | undefined = undefined;
@@ -136,8 +138,12 @@ export class Charge {
     return this.close('settled');
   }
 
-  settleAsHeld(): Pending {
-    return this.close('settled');
+  /** `'settled'` makes what it holds final, if no cost has been given. */
+  close(state: 'settled' | 'void'): Pending {
+    this.facts.state = state;
+    // With no handler to wait for, the call is over too.
+    if (this.terms.mode !== 'guard') this.facts.uncounted = ALL_COUNT;
+    return this.update();
   }
 
   cancel(): Pending {
@@ -200,7 +206,7 @@ export class Charge {
   /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
   review(): Pending {
     if (this.isWatched) return this.announce();
-    this.engine.unsettled.note(this, false);
+    if (this.isListed) this.engine.unsettled.note(this, false);
   }
 
   private announce(): Pending {
@@ -213,7 +219,7 @@ export class Charge {
       isOpen ||= !isLimitFinal;
       isCostOpen ||= !isLimitFinal && limit.rule.takesCost;
     }
-    engine.unsettled.note(this, isOpen);
+    engine.unsettled.note(this, (this.isListed = isOpen));
     if (engine.reporter.wantsCharges && !isCostOpen) {
       const change = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
       if (change) engine.reporter.charged(change, facts.accuracy !== 'exact', origin);
@@ -252,13 +258,6 @@ export class Charge {
     facts.uncounted = undefined;
     facts.isOverdue = false;
     if (!this.isClosed) facts.state = 'held';
-  }
-
-  private close(state: 'settled' | 'void'): Pending {
-    this.facts.state = state;
-    // With no handler to wait for, the call is over too.
-    if (this.terms.mode !== 'guard') this.facts.uncounted = ALL_COUNT;
-    return this.update();
   }
 
   /** In its turn, charges each limit the amount that it is given, if all of those fit. */

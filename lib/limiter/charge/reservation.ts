@@ -133,7 +133,7 @@ export class OpenReservation implements Reservation {
         await charge.settle(await actual, accuracy);
       } catch (error) {
         logFault(ACTUAL_COST, error);
-        await charge.settleAsHeld();
+        await charge.close('settled');
       }
     });
   }
