@@ -273,6 +273,23 @@ it('emits only the failed attempt of a request whose handler never starts', asyn
   expect(charges).toEqual([{ tokens: 5, estimated: true }]);
 });
 
+it('adds an extension that comes after actualOnError to its cost', async () => {
+  let kept: Reservation;
+  const decorators = [reserved, TokenCost({ estimate: 20, actualOnError: () => 3 })];
+  const { ask, used } = await serve(
+    { policies: { api: daily(100) } },
+    decorators,
+    async (reservation) => {
+      await (kept = reservation).extend(10);
+      throw new Error('Failed');
+    },
+  );
+  await ask();
+  expect(await used()).toEqual([3]);
+  await kept!.extend(5);
+  expect(await used()).toEqual([8]);
+});
+
 it('shows the refund of an early limit in the headers of a late refusal', async () => {
   const api = [daily(10, { name: 'early' }), daily(1, { name: 'late', key: 'user' })];
   const { ask } = await serve({ policies: { api } }, [signIn]);

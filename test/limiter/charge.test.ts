@@ -4,7 +4,7 @@ import { LlmCost } from 'nestjs-token-limiter/llm';
 import { take } from 'rxjs';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { drain } from '../llm/support/budget.js';
-import { chat, final, piece, pieces, streamOf } from '../llm/support/chunks.js';
+import { chat, countWords, final, piece, pieces, streamOf } from '../llm/support/chunks.js';
 import { DAY, HOUR, proceed, skip, startPair, startProcess, stopTime } from '../outages/support.js';
 
 const hourly = (limit: number, more = {}) => ({ key: 'user', limit, window: '1h', ...more }) as any;
@@ -210,6 +210,17 @@ describe('a reservation that stays open', () => {
     expect(charges.map(({ tokens }) => tokens)).toEqual([100, 10, 1, 50, -120, -10]);
   });
 
+  it('is emitted again if only one of its units changes', async () => {
+    const { reserve, charges } = await inMemory(hourly(1000, { window: '1d' }));
+    const reservation = await reserve({ tokens: 100, cents: 9 });
+    await skip(HOUR);
+    await reservation.settle({ tokens: 100, cents: 4 });
+    expect(charges).toEqual([
+      { tokens: 100, cents: 9, estimated: true },
+      { tokens: 0, cents: -5, estimated: false },
+    ]);
+  });
+
   it('leaves no timer once it is settled, though its subscriber has gone', async () => {
     const options = { store: new MemoryStore(), clock: stopTime().read };
     const { limiter } = await startProcess({ ...options, policies: { api: hourly(1000) } });
@@ -376,6 +387,17 @@ describe('a reservation', () => {
     const stream = llm.track(streamOf(pieces(50)), await reserve(1), request);
     expect((await drain(stream)).error).toBeUndefined();
     expect((await used())[1]).toBe(1);
+  });
+
+  it('can be extended after its stream has shrunk it', async () => {
+    const llm = new LlmCost({ reserveAhead: 10, countTokens: countWords });
+    const { reserve, used } = await inMemory(hourly(10_000));
+    const reservation = await reserve(500);
+    await llm.track(streamOf(pieces(5)), reservation, chat()).next();
+    const [shrunk] = await used();
+    expect(shrunk).toBeLessThan(500);
+    await reservation.extend(50);
+    expect(await used()).toEqual([shrunk + 50]);
   });
 
   it('ignores a settle or a cancel while its meter works out the price', async () => {
