@@ -51,7 +51,9 @@ export type {
   PeekOptions,
   RecordUsageOptions,
   RefundOptions,
+  ReserveOptions,
   SelectOptions,
+  SettleOptions,
 } from './limiter/call-options.js';
 export type { Decision, LimitStatus, LimitUsage } from './limiter/decision.js';
 export { LimiterFactory, type PolicyLimiter } from './limiter/limiter.factory.js';

@@ -1,13 +1,21 @@
 import { types } from 'node:util';
 import { invalid } from '../core/bounds.js';
 import { digest } from '../core/digest.js';
-import { idOfUser, keyText } from '../policy/caller-key.js';
-import { amountFor, amountOf, checkCostForm, isByUnit, unitsOf } from '../policy/cost.js';
+import {
+  amountFor,
+  amountOf,
+  applyCost,
+  checkCostForm,
+  isByUnit,
+  unitsOf,
+} from '../policy/cost.js';
 import { type Allowance, claimFor, type RuleClaim } from '../policy/rule.js';
-import { GLOBAL_KEY } from '../stores/claim.js';
+import { isQuota } from '../stores/holds/quota-claim.js';
 import { isOptions, readOptions } from './call-options.js';
-import { select } from './selection.js';
+import type { Engine } from './engine.js';
+import { select, type Selection } from './selection.js';
 import type { ServiceTerms } from './service-terms.js';
+import { applyTicket, chargeIdOf, isNothing, ownerOf, readId } from './work-id.js';
 
 /** Counts nothing. Where no limit takes a cost, a claim on it still has the store remember the id. */
 const ID_KEEPER = { limit: 0, window: '1ms' };
@@ -20,20 +28,18 @@ export async function adjust(
   options: unknown,
 ): Promise<boolean> {
   if (options === undefined && isOptions(caller)) [caller, options] = [undefined, caller];
-  const { cost, id, chargedAt, only } = readOptions(options, operation);
+  const { cost, id, chargedAt, only, meta } = readOptions(options, operation);
   checkCostForm(cost, 'cost');
-  const text = keyText(id);
-  // An id that came out empty would turn each retry into a second correction.
-  if (id !== undefined && typeof text !== 'string') throw invalid('id', 'a string or a number', id);
+  const text = id === undefined ? id : readId(id);
   if (chargedAt !== undefined && !(types.isDate(chargedAt) && chargedAt.getTime() >= 0))
     throw invalid('chargedAt', 'a valid Date', chargedAt);
   const { engine, enabled, policies } = terms.context;
   if (!enabled) return true;
 
-  const call = await select(terms, operation, caller, only);
+  const call = { ...(await select(terms, operation, caller, only)), meta };
   const priced = price(call.claims, cost);
   const owners = [...new Set(call.keys)].sort();
-  if (owners.length === 0) owners.push(call.key ?? idOfUser(call.request?.user) ?? GLOBAL_KEY);
+  if (owners.length === 0) owners.push(ownerOf(call));
   const claims = [...priced];
   if (priced.length === 0 && text) {
     const [keeper] = policies.forOption('id keeper', ID_KEEPER).rules;
@@ -41,19 +47,92 @@ export async function adjust(
   }
   const marker =
     text && digest(JSON.stringify([operation, call.policies.toSorted(), owners, text]));
-  for (const claim of claims)
-    claim.adjustment = { id: marker ?? undefined, chargedAt: chargedAt?.getTime() };
+  for (const claim of claims) claim.adjustment = { id: marker, chargedAt: chargedAt?.getTime() };
 
-  await engine.run(operation, claims);
-  if (claims.length > 0 && claims.every(({ isRepeat }) => isRepeat)) return false;
-  if (engine.reporter.wantsCharges) {
+  return carryOut(engine, operation, claims, call, (isRepeat) => {
     const amounts = unitsOf(cost);
     for (const claim of priced) amounts[claim.rule.unit] = claim.cost;
     if (operation === 'credit') for (const unit in amounts) amounts[unit] = 0 - amounts[unit];
-    if (Object.keys(amounts).length > 0) engine.reporter.charged(amounts, false, call);
+    if (isRepeat || Object.keys(amounts).length === 0) return;
+    const kind = operation === 'credit' ? 'refund' : 'record';
+    engine.reporter.charged({ kind, id: marker, cost: amounts, time: timeOf(claims) }, call);
+  });
+}
+
+/** Settles the quotas of work that was reserved under an id. Returns false if it had been settled. */
+export async function settleById(
+  terms: ServiceTerms,
+  caller: unknown,
+  options: unknown,
+): Promise<boolean> {
+  if (options === undefined && isOptions(caller)) [caller, options] = [undefined, caller];
+  const { cost, id, meta } = readOptions(options, 'settle');
+  checkCostForm(cost, 'cost');
+  const ticket = { id: readId(id), cancels: isNothing(cost) };
+  const { engine, enabled } = terms.context;
+  if (!enabled) return true;
+
+  const call = { ...(await select(terms, 'settle', caller, undefined)), meta };
+  applyCost(call.claims, cost, 'cost');
+  applyTicket(terms, call.claims, ticket);
+  const claims = call.claims.filter(isQuota);
+  if (ticket.cancels) for (const claim of claims) claim.cost = 0;
+
+  return carryOut(engine, 'record', claims, call, (isRepeat) => {
+    const amounts = unitsOf(cost);
+    const priced = call.claims.filter(({ rule }) => rule.takesCost);
+    for (const claim of priced) amounts[claim.rule.unit] = claim.cost;
+    for (const claim of priced) if (claim.isRepeat) amounts[claim.rule.unit] = claim.amount;
+    if ((ticket.cancels && !isRepeat) || Object.keys(amounts).length === 0) return;
+    const chargeId = chargeIdOf(ticket.id, claims, call);
+    engine.reporter.charged(
+      { kind: 'call', id: chargeId, cost: amounts, time: timeOf(claims) },
+      call,
+    );
+  });
+}
+
+/** Runs an operation that needs the store, and tells of it. Returns false for a repeat. */
+async function carryOut(
+  engine: Engine,
+  operation: 'record' | 'credit',
+  claims: readonly RuleClaim[],
+  call: Selection,
+  emitCharge: (isRepeat: boolean) => void,
+): Promise<boolean> {
+  const announce = async (answered: readonly RuleClaim[]): Promise<boolean> => {
+    const isRepeat = answered.length > 0 && answered.every(({ isRepeat }) => isRepeat);
+    if (engine.reporter.wantsCharges) emitCharge(isRepeat);
+    for (const claim of operation === 'record' ? answered : [])
+      await engine.alerts.check(claim, call);
+    return !isRepeat;
+  };
+  try {
+    await engine.run(operation, claims);
+  } catch (error) {
+    // One with an id may turn out to have taken effect. Its repeat will then be told as one.
+    void lateAnswers(claims).then((answered) => {
+      if (answered.length > 0) void engine.correct('Settling', () => announce(answered));
+    });
+    throw error;
   }
-  for (const claim of operation === 'record' ? claims : []) await engine.alerts.check(claim, call);
-  return true;
+  return announce(claims);
+}
+
+/** The claims on quotas that the store turns out to have taken, with its answers. */
+async function lateAnswers(claims: readonly RuleClaim[]): Promise<RuleClaim[]> {
+  const quotas = claims.filter(isQuota);
+  const answers = await Promise.all(quotas.map(async ({ late }) => late));
+  return quotas.filter((claim, index) => {
+    const answer = answers[index];
+    if (answer) claim.takeAnswer(answer);
+    return answer !== undefined;
+  });
+}
+
+/** When the last of its quotas took it. */
+function timeOf(claims: readonly RuleClaim[]): number | undefined {
+  return Math.max(0, ...claims.filter(isQuota).map(({ time }) => time)) || undefined;
 }
 
 /** The claims that the cost has an amount for, with that amount. */

@@ -5,6 +5,7 @@ import type { RateLimitRequest } from '../policy/request.js';
 import { type Resolution, resolve, type Step } from '../policy/resolution.js';
 import { needsOutcome, type Rule, type RuleClaim, takesCost } from '../policy/rule.js';
 import { isRefused } from '../stores/claim.js';
+import { isQuota, type TicketTerms } from '../stores/holds/quota-claim.js';
 import { Charge } from './charge/charge.js';
 import { decisionOf, isEnforced } from './decision.js';
 import { RateLimitException } from './rate-limit.exception.js';
@@ -13,6 +14,9 @@ import type { CallSoFar, Terms } from './terms.js';
 import type { Wait } from './waiting/line.js';
 
 const NO_CLAIMS: readonly RuleClaim[] = [];
+
+const isSettledId = (claim: RuleClaim): boolean =>
+  isEnforced(claim) && isQuota(claim) && claim.isSettledId;
 
 /**
  * Admits one call: resolve, price, charge, report. Its `charge` then takes the corrections. The
@@ -37,6 +41,8 @@ export class Admission implements CallOrigin, CallSoFar {
   constructor(
     private readonly terms: Terms,
     public cost?: unknown,
+    readonly meta?: unknown,
+    readonly ticket?: TicketTerms,
   ) {}
 
   get policies(): readonly string[] {
@@ -135,7 +141,9 @@ export class Admission implements CallOrigin, CallSoFar {
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
       const { rule } = claim;
-      if (settles || !isLast || (mode === 'guard' && needsOutcome(rule))) {
+      // Work that has an id may end in another process, which could not free its slot.
+      if (rule.holdsSlots && this.ticket) claim.spending = 'nothing';
+      else if (settles || !isLast || (mode === 'guard' && needsOutcome(rule))) {
         claim.spending = 'refundable';
         if (rule.count !== 'all' && rule.blockMs > 0) claim.pending = claim.cost;
       } else if (rule.holdsSlots) claim.spending = 'nothing';
@@ -153,6 +161,9 @@ export class Admission implements CallOrigin, CallSoFar {
     this.claims = this.claims.length === 0 ? claims : this.claims.concat(claims);
     this.isRefused = isRefused(claims);
     if (mode === 'peek') return;
+    if (this.ticket && claims.some(isSettledId)) {
+      throw new Error(`${terms.place}: this id has been settled, and cannot be reserved again`);
+    }
     engine.reporter.decided(claims, this);
     if (this.isRefused) return this.charge?.refuse();
     if (isKept || engine.reporter.wantsCharges) this.charge ??= new Charge(this, terms);

@@ -19,8 +19,14 @@ export interface PeekOptions {
   cost?: Cost;
 }
 
-/** Options of `consume`, `tryConsume` and `reserve`. */
-export interface ConsumeOptions {
+/** What every method that charges or refunds takes. */
+export interface MetaOption {
+  /** Anything of yours, such as a job's name. `charges$` gives it back as it is. */
+  meta?: unknown;
+}
+
+/** Options of `consume` and `tryConsume`. */
+export interface ConsumeOptions extends MetaOption {
   /** Defaults to 1. */
   cost?: Cost;
   /** Waits this long for the cost to fit. The call is refused at once if its own wait is longer. */
@@ -33,6 +39,22 @@ export interface ConsumeOptions {
   tenant?: Key | null;
 }
 
+/** Options of `reserve`. */
+export interface ReserveOptions extends ConsumeOptions {
+  /** Names the work, so that any process can settle it. It needs `holdFor`, and a quota. */
+  id?: Key;
+  /** How long the hold waits for its settle, at most `'7d'`. It then lapses, and costs nothing. */
+  holdFor?: Duration;
+}
+
+/** Options of `LimiterService.settle`. */
+export interface SettleOptions extends MetaOption {
+  /** What the work cost. 0 in every unit cancels it. */
+  cost: Cost;
+  /** The one that it was reserved under. */
+  id: Key;
+}
+
 /** Options of `reset` and `block`. */
 export interface SelectOptions {
   /** The names of the limits to act on. Each method says which it leaves alone without this. */
@@ -40,7 +62,7 @@ export interface SelectOptions {
 }
 
 /** Options of `recordUsage`. */
-export interface RecordUsageOptions extends SelectOptions {
+export interface RecordUsageOptions extends SelectOptions, MetaOption {
   /** A record may lack units, and those limits are left alone. */
   cost: Cost;
   /** Makes the call take effect once among all processes, however often it is retried in 7 days. */
@@ -58,15 +80,17 @@ export type Correction<Options> =
   [caller: Caller | undefined, options: Options] | [options: Options];
 
 const FIELDS = {
-  charge: ['cost', 'maxWait', 'signal', 'priority', 'tenant'],
+  consume: ['cost', 'maxWait', 'signal', 'priority', 'tenant', 'meta'],
+  reserve: ['cost', 'maxWait', 'signal', 'priority', 'tenant', 'meta', 'id', 'holdFor'],
+  settle: ['cost', 'id', 'meta'],
   peek: ['cost'],
   select: ['only'],
-  record: ['cost', 'id', 'only'],
-  credit: ['cost', 'id', 'only', 'chargedAt'],
+  record: ['cost', 'id', 'only', 'meta'],
+  credit: ['cost', 'id', 'only', 'chargedAt', 'meta'],
 };
 
 /** `{ id }` and `{ tenant }` could be callers too, so one of these has to be among the fields. */
-const TELLING_FIELDS = ['cost', 'maxWait', 'signal', 'only'];
+const TELLING_FIELDS = ['cost', 'maxWait', 'signal', 'only', 'holdFor', 'meta'];
 const ALL_FIELDS = Object.values(FIELDS).flat();
 
 export function readOptions(options: unknown, kind: keyof typeof FIELDS): Record<string, unknown> {

@@ -56,6 +56,8 @@ export interface LimitUsage {
   limit: number;
   /** It includes open estimates, and may be above the limit. */
   used: number;
+  /** The part of `used` that a quota holds for calls whose cost is not final. 0 on any other limit. */
+  held: number;
   /** What is left. It is 0 while the key is blocked. */
   remaining: number;
   /** The time until the whole limit is available again. */
@@ -122,7 +124,7 @@ function followLead(decision: Decision, lead: RuleClaim, claims: readonly RuleCl
   const rateCode = lead.retryAfterMs === Infinity ? 'COST_EXCEEDS_LIMIT' : 'RATE_LIMITED';
   decision.allowed = false;
   decision.retryAfterMs = lead.retryAfterMs;
-  decision.code = lead.calendar ? 'QUOTA_EXHAUSTED' : rateCode;
+  decision.code = lead.calendar && !lead.waitsForCalls ? 'QUOTA_EXHAUSTED' : rateCode;
   if (!claims.every(isEnforced))
     enforcedRefusals.set(decision, violatedBy(decisionOf(claims.filter(isEnforced))));
 }

@@ -2,9 +2,12 @@ import { setImmediate } from 'node:timers/promises';
 import { Unawaited } from '../core/background.js';
 import { attempt, type Pending } from '../core/maybe-promise.js';
 import type { RuleClaim } from '../policy/rule.js';
+import { givesBack } from '../stores/claim.js';
+import { isQuota } from '../stores/holds/quota-claim.js';
 import { Deadline } from '../stores/shared/deadline.js';
 import { PATIENCE } from '../stores/shared/driver.js';
-import type { Operation, Store } from '../stores/store.js';
+import type { Operation } from '../stores/operation.js';
+import type { Store } from '../stores/store.js';
 import { Alerts } from './charge/alerts.js';
 import { Unsettled } from './charge/unsettled.js';
 import { logFault } from '../log.js';
@@ -58,6 +61,9 @@ export class Engine {
       // A correction may still be working out its cost, and reach the store only then.
       await deadline.race(corrections.settled());
       await deadline.race(Promise.all([corrections.settled(), this.store.flush?.(deadline)]));
+      // A cost that an outage held back may have a later one waiting behind it.
+      await setImmediate();
+      await deadline.race(corrections.settled());
       await deadline.race(subscribers.settled());
     });
   }
@@ -73,12 +79,19 @@ export class Engine {
     // The store reports what it cannot deliver of those that were opened during the last flush.
     this.unsettled.expireAll();
     this.store.close?.();
+    // The charges that waited for the store now hear that it is given up on.
+    await setImmediate();
     this.reporter.close();
   }
 
   private noteMoves(operation: Operation, claims: readonly RuleClaim[]): void {
-    const frees = operation === 'refund' || FREEING.includes(operation);
-    this.reporter.metrics?.moved(frees ? 'refunded' : 'charged', claims);
-    if (frees) this.waitingRoom.wake(claims);
+    this.reporter.metrics?.moved(claims, FREEING.includes(operation));
+    if (this.waitingRoom.isEmpty) return;
+    this.waitingRoom.wake(FREEING.includes(operation) ? claims : claims.filter(makesRoom));
   }
+}
+
+function makesRoom(claim: RuleClaim): boolean {
+  if (!isQuota(claim)) return givesBack(claim);
+  return givesBack(claim) || claim.releases.length > 0 || claim.ticket?.cancels !== undefined;
 }

@@ -3,7 +3,9 @@ import { LimiterService, type PolicyNames } from './limiter.service.js';
 import { PolicyTerms } from './service-terms.js';
 import type { LimiterContext } from './terms.js';
 
-const METHODS = 'consume tryConsume reserve peek usage recordUsage refund reset block'.split(' ');
+const METHODS = 'consume tryConsume reserve settle peek usage recordUsage refund reset block'.split(
+  ' ',
+);
 
 type Methods = Omit<LimiterService, 'events$' | 'charges$' | 'health' | 'flush'>;
 

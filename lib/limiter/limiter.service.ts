@@ -5,8 +5,9 @@ import { andThen, rejection } from '../core/maybe-promise.js';
 import { memoize } from '../core/memoize.js';
 import type { Duration } from '../policy/limit.js';
 import { isRefused } from '../stores/claim.js';
+import { isQuota } from '../stores/holds/quota-claim.js';
 import type { StoreHealth } from '../stores/store.js';
-import { adjust } from './adjustment.js';
+import { adjust, settleById } from './adjustment.js';
 import {
   type Caller,
   type ConsumeOptions,
@@ -16,7 +17,9 @@ import {
   readOptions,
   type RecordUsageOptions,
   type RefundOptions,
+  type ReserveOptions,
   type SelectOptions,
+  type SettleOptions,
 } from './call-options.js';
 import type { Charge } from './charge/charge.js';
 import { OpenReservation, type Reservation } from './charge/reservation.js';
@@ -75,18 +78,27 @@ export class LimiterService {
 
   /**
    * Charges an estimate to be settled later, and holds the policy's concurrency slots until then.
+   * With `id` and `holdFor`, its hold on quotas outlives this process, and it takes no slot.
    *
    * @throws RateLimitException If it is refused.
    */
   async reserve(
     policy: PolicyNames,
     caller?: Caller,
-    options?: ConsumeOptions,
+    options?: ReserveOptions,
   ): Promise<Reservation> {
     const call = this.#termsOf(policy).reserve.admit(caller, options);
     if (call instanceof Promise || isRefused(call.claims)) return andThen(call, reserved);
     // V8 need not look for a `then` on an object that it has just seen made.
     return new OpenReservation(call.charge as Charge, call.claims);
+  }
+
+  /**
+   * Charges the quotas for work that any process reserved under this `id`, and releases its hold. It
+   * returns false if the id had been settled, and rejects with a 503 while the store is down.
+   */
+  async settle(policy: PolicyNames, ...call: Correction<SettleOptions>): Promise<boolean> {
+    return settleById(this.#termsOf(policy).peek, call[0], call[1]);
   }
 
   /** Tells whether the cost would fit, and what is left before it. It charges nothing. */
@@ -98,8 +110,10 @@ export class LimiterService {
   async usage(policy: PolicyNames, caller?: Caller): Promise<LimitUsage[]> {
     const { claims } = await select(this.#termsOf(policy).peek, 'read', caller, undefined);
     await this.#context.engine.run('read', claims);
-    return claims.map(({ rule: { name, unit }, limit, used, remaining, resetMs, blockedMs }) => {
-      return { name, unit, limit, used, remaining, resetMs, blockedMs };
+    return claims.map((claim) => {
+      const { rule, limit, used, remaining, resetMs, blockedMs } = claim;
+      const held = isQuota(claim) ? claim.held : 0;
+      return { name: rule.name, unit: rule.unit, limit, used, held, remaining, resetMs, blockedMs };
     });
   }
 

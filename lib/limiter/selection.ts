@@ -19,7 +19,7 @@ export interface Selection extends CallOrigin {
 
 export async function select(
   terms: ServiceTerms,
-  operation: 'read' | 'record' | 'credit' | 'block' | 'reset',
+  operation: 'read' | 'settle' | 'record' | 'credit' | 'block' | 'reset',
   caller: unknown,
   only: unknown,
 ): Promise<Selection> {
@@ -31,14 +31,16 @@ export async function select(
   if (!enabled) return { ...origin, claims: [], sparedQuotas: [], keys: [] };
 
   // These act on a key even if a `skip` exempts it, and leave alone what the caller does not own.
-  const intervenes = operation !== 'read' && operation !== 'record';
+  const intervenes = operation === 'credit' || operation === 'block' || operation === 'reset';
   const isSpared = (rule: Rule): boolean =>
     intervenes &&
     only === undefined &&
     ((rule.key === 'global' && caller !== undefined) || (operation === 'reset' && !!rule.period));
 
   if (request) {
-    const { claims: all, faults } = await resolve(items, request, { ignoresSkip: intervenes });
+    // A settle is skipped where its reserve was.
+    const steps = operation === 'settle' ? terms.steps : items;
+    const { claims: all, faults } = await resolve(steps, request, { ignoresSkip: intervenes });
     for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
     terms.prepare({ claims: [], view: request }, all);
     const chosen = among(all.map(ruleOf), only, place).filter((rule) => !isSpared(rule));

@@ -9,6 +9,7 @@ import { Admission } from './admission.js';
 import { isOptions, isRequest, readOptions, readWait } from './call-options.js';
 import type { Charge } from './charge/charge.js';
 import { type CallSoFar, type LimiterContext, Terms } from './terms.js';
+import { applyTicket, readTicket } from './work-id.js';
 
 /** A call that has been decided. */
 export type Decided = CallSoFar & { readonly charge?: Charge };
@@ -23,7 +24,7 @@ export class ServiceTerms extends Terms {
   private spare: RuleClaim[] | undefined = undefined;
 
   constructor(
-    mode: 'consume' | 'reserve' | 'peek',
+    override readonly mode: 'consume' | 'reserve' | 'peek',
     place: string,
     compiled: readonly CompiledPolicy[],
     readonly context: LimiterContext,
@@ -46,7 +47,7 @@ export class ServiceTerms extends Terms {
   }
 
   /** A call in code brings its cost. That is checked even if no limit takes it. */
-  prepare({ view, cost }: CallSoFar, claims: readonly RuleClaim[]): void {
+  prepare({ view, cost, ticket }: CallSoFar, claims: readonly RuleClaim[]): void {
     if (this.hasFunction) checkNames(claims.map(ruleOf), this.place);
     for (let index = 0; view && index < claims.length; index++) {
       if (claims[index].key === UNKNOWN_ADDRESS)
@@ -56,15 +57,16 @@ export class ServiceTerms extends Terms {
       if (!claims.some(({ rule }) => rule.takesCost)) checkCostForm(cost, 'cost');
       applyCost(claims, cost, 'cost');
     } else if (claims.length > 1 && this.mode !== 'peek') applyCost(claims, 1, 'cost');
+    if (ticket) applyTicket(this, claims, ticket);
   }
 
   private decide(key: unknown, options: unknown, view?: RateLimitRequest): MaybePromise<Decided> {
     const { engine, operation } = this;
     const { reader } = this.context;
-    const fields = options === undefined ? undefined : readOptions(options, operation);
+    const fields = options === undefined ? undefined : readOptions(options, this.mode);
     const wait = fields && readWait(fields);
     if (wait || !this.isPlain || !engine.reporter.isIdle) {
-      const call = new Admission(this, fields?.cost);
+      const call = new Admission(this, fields?.cost, fields?.meta, fields && readTicket(fields));
       return whenDone(view ? call.run(view, wait) : call.runForKey(key, reader, wait), call);
     }
     // An admission's other steps would do nothing, and take a third of the time.

@@ -6,6 +6,7 @@ import type { PolicyRegistry } from '../policy/policy-registry.js';
 import type { RateLimitRequest } from '../policy/request.js';
 import type { Exemption, ResolutionOptions, Step } from '../policy/resolution.js';
 import type { Rule, RuleClaim } from '../policy/rule.js';
+import type { TicketTerms } from '../stores/holds/quota-claim.js';
 import type { Engine } from './engine.js';
 
 /** How the app's callers are understood. It is the same for the guard, so both reach one budget. */
@@ -33,6 +34,7 @@ export interface CallSoFar {
   /** Absent if the caller is a bare key. */
   readonly view: View | undefined;
   readonly cost?: unknown;
+  readonly ticket?: TicketTerms | undefined;
 }
 
 export interface CostTerms {

@@ -69,7 +69,7 @@ export class Runtime
     const timeoutMs = optional('storeTimeout', 500, readTimeout);
     const meter = optional('meter', undefined, readMeter);
     const metrics = meter && new Metrics(meter, store.kind);
-    const observer = new Reporter(onStoreError, metrics, new LogThrottle(clock));
+    const observer = new Reporter(onStoreError, metrics, new LogThrottle(clock), clock);
     this.engine = new Engine(store.open({ clock, timeoutMs, observer }), observer, timeoutMs);
     const gate = optional('beforeRouting', undefined, (policy) =>
       this.policies.forOption('beforeRouting', policy),
@@ -79,7 +79,11 @@ export class Runtime
   }
 
   async onModuleInit(): Promise<void> {
-    if (this.enabled) await this.engine.store.start?.();
+    if (!this.enabled) return;
+    const { store } = this.engine;
+    await store.start?.();
+    // A quota that a function gives fails its first use instead.
+    if (store.quotaObstacle && this.policies.hasQuota) throw new Error(store.quotaObstacle);
   }
 
   /**

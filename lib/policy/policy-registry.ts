@@ -59,6 +59,12 @@ export class PolicyRegistry {
     return this.always !== undefined || this.default !== undefined;
   }
 
+  /** Whether a quota is known to be enforced, without a request to ask a function about. */
+  get hasQuota(): boolean {
+    const rules = [...this.named.values(), this.always].flatMap((policy) => policy?.rules ?? []);
+    return rules.some(({ period, dryRun }) => period && !dryRun);
+  }
+
   /** Policies of one name share their budgets, whether the options or the factory made them. */
   compileNamed(name: unknown, policy: unknown): CompiledPolicy {
     return new CompiledPolicy(policy, this.compilerNamed(readName(name, "A policy's name")));

@@ -84,7 +84,8 @@ export function readLimit(limit: unknown, scope: Scope): Rule {
   const budgetsFor = (span: number | PeriodUnit): Budgets => {
     const budgetOf = (keys: string): Budget => {
       const id = JSON.stringify([scope.id, name, algorithm, span, unit, keys]);
-      return { id, algorithm, windowMs, holdsSlots };
+      const bookId = period && JSON.stringify([scope.id, name, 'holds', unit, keys]);
+      return { id, algorithm, windowMs, holdsSlots, bookId };
     };
     return { byKey: budgetOf(keyKind), byAddress: budgetOf(`${keyKind} absent`) };
   };

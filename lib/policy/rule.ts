@@ -1,6 +1,7 @@
 import { MAX_LIMIT } from '../core/bounds.js';
 import type { Calendar, PeriodUnit } from '../core/calendar.js';
 import { type Budget, Claim, type ClaimRule, type OutagePolicy } from '../stores/claim.js';
+import { QuotaClaim } from '../stores/holds/quota-claim.js';
 import type { LimitKey, WindowLimit } from './limit.js';
 import type { FromRequest } from './request.js';
 
@@ -91,9 +92,11 @@ export function claimFor(
   const { byKey, byAddress } = budgetsOf(rule, period);
   // A limit of 0 admits nothing and `Infinity` all, whatever the burst.
   const capacity = burst === undefined || amount === 0 || amount === Infinity ? amount : burst;
-  const claim = new Claim(rule, isAddress ? byAddress : byKey, key, capacity);
+  const budget = isAddress ? byAddress : byKey;
+  const claim = period
+    ? new QuotaClaim(rule, budget, key, capacity, period)
+    : new Claim(rule, budget, key, capacity);
   if (burst !== undefined) claim.rate = Math.min(amount, MAX_LIMIT);
-  claim.calendar = period;
   claim.blockMs = rule.blockMs;
   return claim;
 }

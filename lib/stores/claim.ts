@@ -2,6 +2,7 @@ import type { TallyKind } from '../core/algorithms/algorithm.js';
 import type { Receipt } from '../core/algorithms/tally.js';
 import { MAX_LIMIT } from '../core/bounds.js';
 import type { Calendar, Period } from '../core/calendar.js';
+import type { Operation } from './operation.js';
 
 export { GLOBAL_KEY } from '../core/keyspace/stored-key.js';
 
@@ -17,6 +18,8 @@ export interface Budget {
    * and freeing it is a refund.
    */
   readonly holdsSlots: boolean;
+  /** Present for a quota: the id of its holds, which is the same for every length of period. */
+  readonly bookId?: string;
 }
 
 export type OutagePolicy = 'local' | 'allow' | 'deny';
@@ -28,10 +31,10 @@ export interface ClaimRule {
   readonly onStoreError: OutagePolicy;
 }
 
-/** What a charge does when it fits: only say so, spend the cost, or spend it against a receipt. */
+/** What a charge does when it fits: only say so, spend the cost, or spend it so that it can be taken back. */
 export type Spending = 'nothing' | 'final' | 'refundable';
 
-/** The wait that a full concurrency limit suggests. Nobody knows when a slot will be freed. */
+/** The wait that slots and holds suggest. Nobody knows when the calls that have them will end. */
 export const SLOT_WAIT_MS = 1000;
 
 /** A receipt, with what the outage layer has noted on it. A copy of it carries the same. */
@@ -48,11 +51,11 @@ export interface ClaimReceipt extends Receipt {
   standIn?: Receipt;
 }
 
-/** What `record`, `credit` and `alert` may be told beside an amount. */
+/** What an operation other than a decision may be told beside an amount. */
 export interface AdjustmentTerms {
   /** The operation takes effect once for this text and this caller's key, among all processes. */
   readonly id: string | undefined;
-  /** A `credit` leaves alone a key whose window or period has moved past this Unix time. */
+  /** Nothing is given back to a key whose window or period has moved past this Unix time. */
   readonly chargedAt: number | undefined;
 }
 
@@ -70,7 +73,7 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
   pending = 0;
   /** How long a refusal, or `block`, locks the key out. */
   blockMs = 0;
-  /** The charge to refund or renew: its receipt, or a copy of that with what is left of it. */
+  /** The charge on a window to refund or renew: its receipt, or a copy of that with what is left of it. */
   corrects: ClaimReceipt | undefined = undefined;
   /** Present for a quota. */
   calendar: Calendar | undefined = undefined;
@@ -85,11 +88,11 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
   blockedMs = 0;
   /** How much was really charged or given back. */
   amount = 0;
-  /** Names a `'refundable'` charge that was made. */
+  /** Names a `'refundable'` charge that was made on a window. */
   receipt: ClaimReceipt | undefined = undefined;
   /** The period in which a quota counts. */
   period: Period | undefined = undefined;
-  /** The adjustment's id was known, so nothing was done. */
+  /** Its id was known, so nothing was done. */
   isRepeat = false;
   /** It was answered without the store. */
   degraded = false;
@@ -113,13 +116,17 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     return Math.max(this.inUseMs, this.blockedMs);
   }
 
+  /** Whether only calls that are under way keep it out, so that its wait is a guess. */
+  get waitsForCalls(): boolean {
+    return this.budget.holdsSlots && this.retryAfterMs === SLOT_WAIT_MS;
+  }
+
   /** A new claim on the same key of the same limit. */
   another(cost: number, spending: Spending = 'refundable'): Claim<Rule> {
     const claim = new Claim(this.rule, this.budget, this.key, this.limit);
     claim.cost = cost;
     claim.spending = spending;
     claim.rate = this.rate;
-    claim.calendar = this.calendar;
     return claim;
   }
 
@@ -130,14 +137,20 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
   }
 
   /** With its question and its answer. */
-  copy(): Claim<Rule> {
+  copy(): this {
     return Object.assign(this.another(this.cost), this);
   }
 
-  /** The claim that refunds all that this one was charged. */
-  reversal(): Claim<Rule> {
+  /** The claim for a `settle` that takes back all that this one was charged. */
+  reversal(_operation?: Operation): Claim<Rule> {
     const { amount, pending, receipt } = this;
     return Object.assign(this.another(amount), { pending, corrects: receipt });
+  }
+
+  /** Takes the answer to its {@link reversal}. */
+  takeBack(reversal: Claim): void {
+    if (!reversal.degraded || reversal.amount > 0) this.updateFrom(reversal);
+    this.amount = 0;
   }
 
   /** Takes over how the key stands from a later claim on it. */
@@ -174,6 +187,11 @@ export class Claim<Rule extends ClaimRule = ClaimRule> {
     this.receipt = this.period = undefined;
     this.isRepeat = this.degraded = false;
   }
+}
+
+/** Whether a `settle` of this claim gives back, and does not charge. */
+export function givesBack({ corrects, cost }: Claim): boolean {
+  return corrects !== undefined || cost < 0;
 }
 
 /** Whether a charge was refused by a limit that is enforced. */

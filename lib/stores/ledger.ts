@@ -1,27 +1,11 @@
 import { Quota } from '../core/algorithms/quota.js';
 import type { Receipt, Tally } from '../core/algorithms/tally.js';
+import { type Account, type Accounts, MAX_USED } from './account.js';
 import { type Claim, SLOT_WAIT_MS } from './claim.js';
+import { QuotaAccount } from './holds/quota-account.js';
+import type { QuotaClaim } from './holds/quota-claim.js';
 import { alertNumberOf, isMarker } from './markers.js';
-import type { Operation } from './store.js';
-
-/** One key, open for the length of an operation. */
-export interface Account {
-  readonly tally: Tally;
-  /** How far the key's own time is ahead of the store's clock, after that clock stepped back. */
-  readonly skewMs: number;
-  save(): void;
-}
-
-export interface Accounts {
-  /** Closes any other key of the same budget. */
-  open(claim: Claim): Account;
-}
-
-/** A smaller step back of the server's clock only holds a key's time still until it has passed. */
-export const STEP_TOLERANCE_MS = 1000;
-
-/** Charges stop adding up here, far above any finite limit, so that every sum stays exact. */
-export const MAX_USED = 4 * 10 ** 15;
+import type { Operation } from './operation.js';
 
 /**
  * Carries out one operation on tallies, wherever they are kept. The Redis script is the one other
@@ -33,15 +17,15 @@ export function perform(
   claims: readonly Claim[],
   now: number,
 ): void {
-  if (claims.length === 1) apply(operation, open(accounts, claims[0]), claims[0], now);
+  if (claims.length === 1) apply(operation, open(accounts, claims[0], now), claims[0], now);
   else if (operation === 'charge') chargeTogether(accounts, claims, now);
   else applyEach(accounts, operation, claims, now);
 }
 
-function open(accounts: Accounts, claim: Claim): Account {
-  const account = accounts.open(claim);
-  if (claim.calendar) (account.tally as Quota).follow(claim.calendar, account.skewMs);
-  return account;
+function open(accounts: Accounts, claim: Claim, now: number): Account {
+  return claim.calendar
+    ? new QuotaAccount(accounts, claim as QuotaClaim, now)
+    : accounts.open(claim);
 }
 
 /** An adjustment's marker is charged like any limit of 1. If it is refused, the claims after it are repeats. */
@@ -53,7 +37,7 @@ function applyEach(
 ): void {
   let isRepeat = false;
   for (const claim of claims) {
-    const account = open(accounts, claim);
+    const account = open(accounts, claim, now);
     if (isMarker(claim)) {
       apply('charge', account, claim, now);
       isRepeat = claim.retryAfterMs > 0;
@@ -70,8 +54,8 @@ function chargeTogether(accounts: Accounts, claims: readonly Claim[], now: numbe
   let allFit = true;
   let enforcedFit = true;
   for (let index = 0; index < claims.length; index++) {
-    const account = (opened[index] = open(accounts, claims[index]));
-    if (waitOf(account.tally, claims[index], now + account.skewMs) === 0) continue;
+    const account = (opened[index] = open(accounts, claims[index], now));
+    if (waitOf(account, claims[index], now + account.skewMs) === 0) continue;
     allFit = false;
     enforcedFit &&= claims[index].rule.dryRun;
   }
@@ -86,7 +70,7 @@ function chargeTogether(accounts: Accounts, claims: readonly Claim[], now: numbe
 function apply(step: StepName, account: Account, claim: Claim, storeTime: number): void {
   const now = storeTime + account.skewMs;
   claim.clearAnswer();
-  if (claim.calendar) claim.period = claim.calendar.periodAt(storeTime);
+  if (claim.calendar) return applyToQuota(step, account as QuotaAccount, claim as QuotaClaim, now);
   const { tally } = account;
   if (step !== 'charge') STEPS[step](account, claim, now);
   else if (tally.blockedUntil <= now && tally.fits(now, claim.limit, claim.cost))
@@ -98,8 +82,18 @@ function apply(step: StepName, account: Account, claim: Claim, storeTime: number
   claim.blockedMs = Math.max(tally.blockedUntil - now, 0);
 }
 
+function applyToQuota(step: StepName, account: QuotaAccount, claim: QuotaClaim, now: number): void {
+  claim.time = account.time;
+  claim.period = claim.calendar.periodAt(account.time);
+  if (step !== 'charge') STEPS[step](account, claim, now);
+  else if (waitOf(account, claim, now) === 0) chargeAnyway(account, claim, now);
+  else refuse(account, claim, now);
+  account.report();
+  claim.blockedMs = Math.max(account.tally.blockedUntil - now, 0);
+}
+
 function refuse(account: Account, claim: Claim, now: number): void {
-  const wait = waitOf(account.tally, claim, now);
+  const wait = waitOf(account, claim, now);
   claim.retryAfterMs = wait;
   if (claim.blockMs === 0 || !startsBlock(account.tally, claim, now)) return;
   // A block lasts for the wait too, but not past a quota's present period, and never for ever.
@@ -108,8 +102,33 @@ function refuse(account: Account, claim: Claim, now: number): void {
   claim.retryAfterMs = Math.max(claim.blockMs, wait);
 }
 
-function overrun(account: Account, claim: Claim, now: number): void {
-  spend(account, claim, claim.cost, now);
+function chargeAnyway(account: Account, claim: Claim, now: number): void {
+  if (account instanceof QuotaAccount && claim.spending === 'refundable') account.hold();
+  else spend(account, claim, claim.cost, now);
+}
+
+function settle(account: Account, claim: Claim, now: number): void {
+  if (claim.corrects) return refund(account, claim, now);
+  if (account instanceof QuotaAccount && !account.release()) return;
+  if (claim.cost < 0) credit(account, claim, now);
+  else chargeAnyway(account, claim, now);
+}
+
+function refund(account: Account, claim: Claim, now: number): void {
+  const { tally } = account;
+  if (!isLive(tally, claim.corrects)) return;
+  tally.pending = Math.max(tally.pending - claim.pending, 0);
+  claim.amount = tally.refund(now, claim.corrects, claim.cost);
+  account.save();
+}
+
+function credit(account: Account, claim: Claim, now: number): void {
+  const { tally, skewMs } = account;
+  const chargedAt = claim.adjustment?.chargedAt ?? Infinity;
+  const windows = claim.limit > claim.rate ? claim.limit / Math.max(claim.rate, 1) : 1;
+  if (tally.usedAt(now) === 0 || tally.hasMovedPast(chargedAt + skewMs, now, windows)) return;
+  claim.amount = tally.credit(now, Math.abs(claim.cost));
+  account.save();
 }
 
 type StepName = Operation | 'refuse';
@@ -118,38 +137,23 @@ type Step = (account: Account, claim: Claim, now: number) => void;
 const STEPS: Record<Exclude<StepName, 'charge'>, Step> = {
   refuse,
 
-  peek({ tally }, claim, now) {
-    claim.retryAfterMs = waitOf(tally, claim, now);
+  peek(account, claim, now) {
+    claim.retryAfterMs = waitOf(account, claim, now);
   },
 
   read() {},
 
-  overrun,
+  settle,
 
-  record: overrun,
+  record: settle,
 
-  credit(account, claim, now) {
-    const { tally, skewMs } = account;
-    const chargedAt = claim.adjustment?.chargedAt ?? Infinity;
-    const windows = claim.limit > claim.rate ? claim.limit / Math.max(claim.rate, 1) : 1;
-    if (tally.usedAt(now) === 0 || tally.hasMovedPast(chargedAt + skewMs, now, windows)) return;
-    claim.amount = tally.credit(now, claim.cost);
-    account.save();
-  },
+  credit,
 
   alert(account, claim, now) {
     const { tally } = account;
     if (!(tally instanceof Quota) || tally.usedAt(now) < Math.max(claim.cost, 1)) return;
     if (!tally.takeAlert(alertNumberOf(claim))) return claim.markRepeat();
     tally.advance(now);
-    account.save();
-  },
-
-  refund(account, claim, now) {
-    const { tally } = account;
-    if (!isLive(tally, claim.corrects)) return;
-    tally.pending = Math.max(tally.pending - claim.pending, 0);
-    claim.amount = tally.refund(now, claim.corrects, claim.cost);
     account.save();
   },
 
@@ -163,6 +167,8 @@ const STEPS: Record<Exclude<StepName, 'charge'>, Step> = {
   reset(account) {
     account.tally.reset();
     account.save();
+    // The holds stay. Writing their book replaces one that is unreadable.
+    if (account instanceof QuotaAccount) account.book.prune(account.time);
   },
 
   block(account, claim, now) {
@@ -182,16 +188,17 @@ function isLive(tally: Tally, receipt: Receipt | undefined): receipt is Receipt 
   return receipt?.epoch === tally.epoch;
 }
 
-function waitOf(tally: Tally, { budget, limit, cost }: Claim, now: number): number {
-  const wait = tally.waitFor(now, limit, cost);
+function waitOf(account: Account, { budget, calendar, limit, cost }: Claim, now: number): number {
+  const { tally } = account;
+  const wait = calendar ? (account as QuotaAccount).waitFor() : tally.waitFor(now, limit, cost);
   const isHint = budget.holdsSlots && wait > 0 && wait < Infinity;
   return Math.max(isHint ? SLOT_WAIT_MS : wait, tally.blockedUntil - now);
 }
 
-/** Charges that may yet be refunded are no reason for a block, nor is a cost that never fits. */
-function startsBlock(tally: Tally, { limit, cost }: Claim, now: number): boolean {
+/** What may yet be given back is no reason for a block, nor is a call that never fits. */
+function startsBlock(tally: Tally, { limit, cost, isRepeat }: Claim, now: number): boolean {
   const certain = tally.usedAt(now) - tally.pending;
-  return tally.blockedUntil <= now && cost <= limit && certain + cost > limit;
+  return tally.blockedUntil <= now && cost <= limit && !isRepeat && certain + cost > limit;
 }
 
 function lock(account: Account, now: number, durationMs: number): void {

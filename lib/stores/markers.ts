@@ -1,8 +1,6 @@
 import { digest } from '../core/digest.js';
 import { type Budget, Claim, type ClaimRule } from './claim.js';
-
-/** How long an adjustment's id is remembered. */
-const ID_WINDOW_MS = 7 * 86_400_000;
+import { ID_WINDOW_MS } from './holds/ticket.js';
 
 /** Few enough to be an exact double. */
 const ALERT_BYTES = 6;

@@ -1,12 +1,20 @@
 import { type Clock, steadyClock } from '../core/clock.js';
+import { digest } from '../core/digest.js';
 import { DEFAULT_MAX_KEYS, Keyspace } from '../core/keyspace/keyspace.js';
+import { storedKey } from '../core/keyspace/stored-key.js';
 import type { TallyTable } from '../core/keyspace/tally-table.js';
 import { readFields, readWhole } from '../core/loose-input.js';
 import { logger } from '../log.js';
+import type { Account, Accounts } from './account.js';
 import type { Budget, Claim } from './claim.js';
-import { type Account, type Accounts, perform } from './ledger.js';
+import { Book } from './holds/book.js';
+import { ExpiringMap } from './holds/expiring-map.js';
+import type { QuotaClaim } from './holds/quota-claim.js';
+import { Ticket } from './holds/ticket.js';
+import { perform } from './ledger.js';
 import { isMarker, withMarkers } from './markers.js';
-import { type Operation, RateLimitStore, type Store, type StoreSettings } from './store.js';
+import type { Operation } from './operation.js';
+import { RateLimitStore, type Store, type StoreSettings } from './store.js';
 
 /** Options of {@link MemoryStore}. */
 export interface MemoryStoreOptions {
@@ -26,7 +34,9 @@ const MARKERS = '';
 
 /** What a `MemoryStore` opens to. It decides at once. */
 class LocalStore implements Store, Accounts {
-  private keyspace: Keyspace;
+  private keyspace!: Keyspace;
+  private books!: ExpiringMap<Book>;
+  private tickets!: ExpiringMap<Ticket>;
   private hasWarned = false;
   /** Most calls are on the same budget as the one before, which spares looking up its table. */
   private lastBudget: Budget | undefined = undefined;
@@ -36,7 +46,7 @@ class LocalStore implements Store, Accounts {
     public clock: Clock = steadyClock,
     private readonly maxKeys: number = DEFAULT_MAX_KEYS,
   ) {
-    this.keyspace = this.newKeyspace();
+    this.clear();
   }
 
   run(operation: Operation, claims: readonly Claim[]): void {
@@ -53,8 +63,22 @@ class LocalStore implements Store, Accounts {
     return isSame ? (lastTable as TallyTable).open(claim.key) : this.openOther(claim);
   }
 
+  openBook(claim: QuotaClaim): Book {
+    const { books } = this;
+    const found = books.isEmpty ? undefined : books.get(bookKeyOf(claim));
+    return found ?? this.newBook(claim.budget, claim.key);
+  }
+
+  openTicket(claim: QuotaClaim, id: string): Ticket {
+    const key = digest(JSON.stringify([bookKeyOf(claim), id]));
+    return this.tickets.get(key) ?? this.newTicket(key);
+  }
+
   clear(): void {
-    this.keyspace = this.newKeyspace();
+    const warn = (): void => this.warnOnce();
+    this.keyspace = new Keyspace(this.maxKeys, () => this.clock(), warn);
+    this.books = new ExpiringMap(this.maxKeys, warn);
+    this.tickets = new ExpiringMap(this.maxKeys, warn);
     this.lastBudget = this.lastTable = undefined;
   }
 
@@ -69,12 +93,16 @@ class LocalStore implements Store, Accounts {
     return (this.lastTable = this.keyspace.table(id, algorithm, windowMs, retention)).open(key);
   }
 
-  private newKeyspace(): Keyspace {
-    return new Keyspace(
-      this.maxKeys,
-      () => this.clock(),
-      () => this.warnOnce(),
+  /** What it saves must not keep the claim alive, and with it a request. */
+  private newBook(budget: Budget, key: string): Book {
+    return new Book(
+      (book) => this.books.save(bookKeyOf({ budget, key }), book, this.clock()),
+      false,
     );
+  }
+
+  private newTicket(key: string): Ticket {
+    return new Ticket((ticket) => this.tickets.save(key, ticket, this.clock()));
   }
 
   private warnOnce(): void {
@@ -85,6 +113,10 @@ class LocalStore implements Store, Accounts {
         'Raise maxKeys in new MemoryStore(), or use a shared store.',
     );
   }
+}
+
+function bookKeyOf({ budget, key }: Pick<Claim, 'budget' | 'key'>): string {
+  return `${budget.bookId}${storedKey(key)}`;
 }
 
 /** Keeps budgets in this process and decides synchronously. It is the default store. */

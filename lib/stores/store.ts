@@ -2,32 +2,8 @@ import { ServiceUnavailableException } from '@nestjs/common';
 import type { Clock } from '../core/clock.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Claim } from './claim.js';
+import type { Operation } from './operation.js';
 import type { Deadline } from './shared/deadline.js';
-
-/**
- * - `charge` charges all of its claims or none. `peek` only tells how that would go.
- * - `overrun` charges whether or not the cost fits.
- * - `refund` gives back part of a charge, and does nothing once that charge is gone.
- * - `renew` moves a charge to the present.
- * - `reset` forgets a key. `block` locks it out, and never shortens a block.
- * - `unblock` lifts a block, and leaves the count. Like `reset`, it needs the store itself.
- * - `record` and `credit` are corrections by hand, which charge or give back with no receipt.
- * - `read` tells how a key stands. Like those two and `reset`, it needs the store itself.
- * - `alert` takes its adjustment's id for a quota's present period, if `cost` or more is in use.
- */
-export type Operation =
-  | 'charge'
-  | 'peek'
-  | 'overrun'
-  | 'refund'
-  | 'renew'
-  | 'reset'
-  | 'block'
-  | 'unblock'
-  | 'record'
-  | 'credit'
-  | 'read'
-  | 'alert';
 
 /** The answer of `LimiterService.health`. */
 export interface StoreHealth {
@@ -46,12 +22,14 @@ export interface Store {
    */
   run(operation: Operation, claims: readonly Claim[], isWaiting?: boolean): MaybePromise<void>;
   /**
-   * Has a cost delivered that was decided at `time` without the server, and is final. A negative
+   * Has a cost on a window delivered that was decided at `time` without the server, and is final. A negative
    * amount takes some of that back.
    */
   owe?(claim: Claim, amount: number, time: number): void;
   /** Rejects if the store can never work. One that is merely down is no reason. */
   start?(): Promise<void>;
+  /** Why it would lose a quota's count, as far as it has found out. It names the fix. */
+  readonly quotaObstacle?: string | undefined;
   /** Never rejects. */
   health?(): Promise<StoreHealth>;
   /** Waits for the corrections that are under way. It never rejects, and gives up at `deadline`. */
@@ -60,11 +38,14 @@ export interface Store {
   close?(): void;
 }
 
+/** A correction that is lost was `'dropped'` if the store certainly lacks it. */
+export type Fate = 'dropped' | 'unknown';
+
 export interface StoreObserver {
   wentDown(node: string, error: Error): void;
   cameUp(node: string): void;
-  /** @param cost What was dropped or has an unknown fate. It is negative for a refund. */
-  correctionLost(claim: Claim, cost: number): void;
+  /** @param cost It is negative for a refund. */
+  correctionLost(claim: Claim, cost: number, fate: Fate): void;
   /** Absent when nobody measures, which spares reading the clock. */
   answered?: (seconds: number) => void;
 }

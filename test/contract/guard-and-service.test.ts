@@ -97,7 +97,7 @@ it('decides the same calls alike through the guard and through the service', asy
   const [ofGuard, ofService] = [guard, service].map(({ limiter }) => {
     const heard: unknown[] = [];
     limiter.events$.subscribe((event) => heard.push({ ...event, request: undefined }));
-    limiter.charges$.subscribe((event) => heard.push({ ...event, request: undefined }));
+    limiter.charges$.subscribe((event) => heard.push({ ...event, id: '', request: undefined }));
     return heard;
   });
   const seen = new Set<number>();

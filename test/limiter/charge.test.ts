@@ -82,14 +82,6 @@ describe('an alert', () => {
     expect(shares()).toEqual([]);
   });
 
-  it("comes from a refund that finds another process's use", async () => {
-    const { reserve, other, shares } = await onServer(daily([0.5]));
-    const reservation = await reserve(10);
-    await other.reserve('api', 'ann', { cost: 60 });
-    await reservation.settle(5);
-    expect(shares()).toEqual([0.5]);
-  });
-
   it('comes after calls that an outage let through uncounted', async () => {
     const quota = daily([0.2, 0.5], { onStoreError: 'allow' });
     const { reserve, consume, shares, goDown, comeBack } = await onServer(quota);
@@ -113,14 +105,14 @@ describe('an alert', () => {
     expect(shares()).toEqual([0.5]);
   });
 
-  it("is not set off by yesterday's settle while today's calls are open", async () => {
+  it("counts the settle of yesterday's call, and not today's calls that are open", async () => {
     const { reserve, shares, clock } = await inMemory(daily([0.5]));
-    const old = await reserve(60);
+    const old = await reserve(40);
     clock.now += DAY;
     const open = await reserve(60);
-    await old.settle(60);
+    await old.settle(40);
     expect(shares()).toEqual([]);
-    await open.settle(60);
+    await open.settle(10);
     expect(shares()).toEqual([0.5]);
   });
 

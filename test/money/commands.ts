@@ -44,12 +44,13 @@ function command<Arguments, Target>(name: string, definition: Definition<Argumen
       const needsQuiet = definition.needsQuiet?.(target);
       const dependsOnOrder = (isDecision && !model.setup.isAmple) || needsQuiet;
       // A charge that is final for an instant need not be told.
-      const mayOvertake = definition.reopens && model.charges.length > 0;
+      const mayOvertake = definition.reopens && (model.charges.length > 0 || model.quota);
       if (losesReply || dependsOnOrder || mayOvertake || stage.pricing > 0) await stage.settle();
       if (losesReply) model.store.goDown((stage.backend.state = 'losing'));
 
       await definition.run(target, given, model, stage);
       if (losesReply) {
+        model.catchUpQuota();
         model.store.goDown('down');
         await stage.settle();
         await stage.goDown();
@@ -69,7 +70,7 @@ function canLoseReply({ setup, store }: Model) {
 
 /** What an outage held back is sent only if the charge is still final when its turn comes. */
 const isStored = ({ items }: Bill) =>
-  items.every(({ pieces }) => pieces.every(({ kind }) => kind === 'stored'));
+  items.every(({ pieces }) => pieces.every(({ kind }) => kind === 'stored' || kind === 'quota'));
 
 const cost = fc.oneof(
   { weight: 12, arbitrary: fc.integer({ min: 1, max: 400 }) },
@@ -416,14 +417,65 @@ const providerReplies = byHand(
   },
 );
 
+// Work that has an id
+
+const ids = fc.constantFrom('a', 'b', 'c');
+const ifQuota = ({ quota }: Model) => (quota ? [quota] : []);
+const limitOf = ({ setup }: Model) => setup.limits.find(({ alertAt }) => alertAt)!.limit;
+
+const reservesById = command('reserve by id', {
+  arguments: fc.tuple(ids, cost, fc.constantFrom(2000, 12_000, 2 * HOUR_MS)),
+  targets: ifQuota,
+  needsQuiet: () => true,
+  async run(quota, [id, cost, ms], model, stage) {
+    const isUp = model.store.state === 'up';
+    const expected = isUp ? quota.reserveById(id, cost, Date.now() + ms, limitOf(model)) : 503;
+    const reserving = stage.limiter
+      .reserve('budget', CALLER, { cost, id, holdFor: `${ms}ms` })
+      .then(
+        (reservation) => void stage.reservationsById.set(id, reservation),
+        ({ decision, status, message }) => decision?.code ?? status ?? /settled/.exec(message)?.[0],
+      );
+    expect(await stage.resultOf(reserving), 'the refusal').toBe(expected);
+  },
+});
+
+const settlesById = command('settle by id', {
+  arguments: fc.tuple(ids, fc.oneof(cost, cost, fc.constant(0)), fc.boolean()),
+  targets: ifQuota,
+  needsQuiet: () => true,
+  async run(_, [id, cost, prefersReservation], model, stage) {
+    const expected = model.store.state === 'up' ? model.settleById(id, cost) : 503;
+    const reservation = stage.reservationsById.get(id);
+    if (reservation && prefersReservation && expected !== 503) {
+      stage.reservationsById.delete(id);
+      return stage.resultOf(reservation.settle(cost));
+    }
+    const settling = stage.limiter.settle('budget', CALLER, { cost, id });
+    expect(await stage.resultOf(settling), 'whether it was the first').toBe(expected);
+  },
+});
+
 // The world
 
+const dies = command('another process dies', {
+  arguments: cost,
+  targets: (model) =>
+    model.setup.store === 'faulty' && model.store.state === 'up' ? ifQuota(model) : [],
+  needsQuiet: () => true,
+  async run(quota, cost, model, stage) {
+    const fits = !quota.refusalOf(cost, limitOf(model));
+    if (fits) quota.strand(cost, Date.now());
+    expect(await stage.reserveAndDie(cost), 'whether it was admitted').toBe(fits);
+  },
+});
+
 const passes = command('pass', {
-  arguments: fc.constantFrom(600, 1300, 1300, 10_000, HOUR_MS),
-  // Leases and probes would take thousands of timers to get through an hour.
+  arguments: fc.constantFrom(600, 1300, 1300, 10_000, 40_000, HOUR_MS),
+  // A jump past a slot's lease is a stall, and probes would take thousands of timers to get through an hour.
   targets: ({ setup, store }, ms) => {
     const hasLeases = setup.store === 'faulty' && setup.limits.some(({ unit }) => unit === 'slots');
-    return ms === HOUR_MS && (hasLeases || store.state !== 'up') ? [] : once();
+    return (ms > 10_000 && hasLeases) || (ms === HOUR_MS && store.state !== 'up') ? [] : once();
   },
   async run(_, ms, model, stage) {
     await stage.settle();
@@ -472,6 +524,9 @@ export const COMMANDS = [
   intercept,
   leave,
   callInCode,
+  reservesById,
+  settlesById,
+  dies,
   overtakes,
   cancels,
   closesAgain,

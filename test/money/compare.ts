@@ -1,3 +1,4 @@
+import type { ChargeEvent } from 'nestjs-token-limiter';
 import { expect, vi } from 'vitest';
 import type { Model } from './model.js';
 import { POLICIES } from './routes.js';
@@ -17,6 +18,8 @@ export const allowSteps = (stage: Stage) => void behind.add(stage);
 export async function compare(model: Model, stage: Stage, hurries: boolean) {
   if (hurries) behind.add(stage);
   const isInOrder = !behind.has(stage);
+  // A process in an outage goes by what it last heard.
+  if (model.store.state === 'up') model.quota?.lapse(Date.now());
   model.announce(isInOrder);
   if (hurries) return stage.proceed();
   await stage.settle();
@@ -27,7 +30,11 @@ export async function compare(model: Model, stage: Stage, hurries: boolean) {
   for (const { spec, lost } of accounts) expect(lostOn(spec.name, stage), 'lost').toBe(lost);
   if (state === 'up') {
     const usage = await stage.resultOf(stage.limiter.usage(POLICIES, CALLER));
-    expect(usage, 'usage').toMatchObject(accounts.map(({ stored }) => ({ used: stored })));
+    expect(usage, 'usage').toMatchObject(
+      accounts.map(({ stored, quota }) =>
+        quota ? { used: quota.use + quota.held, held: quota.held } : { used: stored, held: 0 },
+      ),
+    );
   }
   // The memory store's sweeper has one. A shared store has more of its own.
   if (model.setup.store === 'memory')
@@ -41,19 +48,21 @@ export async function compareAfterClosing(model: Model, stage: Stage) {
     await stage.pass(1000);
   }
   model.expire();
+  model.giveUp();
   model.announce(false);
   await stage.close();
   compareEvents(model, stage, false);
 
   // One is the memory store's sweeper, or a shared store's watchdog on its way out.
-  expect(vi.getTimerCount(), 'timers').toBeLessThanOrEqual(model.timers + 1);
+  expect(vi.getTimerCount() - stage.deaths, 'timers').toBeLessThanOrEqual(model.timers + 1);
 
   // What a store that is down never got has been reported lost.
   const usage = await stage.usageAfterClosing();
-  for (const [index, { spec, stored, lost }] of model.store.accounts.entries()) {
+  for (const [index, { spec, stored, lost, inDoubt, quota }] of model.store.accounts.entries()) {
     if (spec.unit === 'slots') continue;
-    const reported = lostOn(spec.name, stage) - lost;
-    expect(usage[index].used + reported, `${spec.name} after closing`).toBe(stored);
+    const reported = lostOn(spec.name, stage) - lost - inDoubt;
+    const { used, held } = usage[index];
+    expect(used - held + reported, `${spec.name} after closing`).toBe(quota?.use ?? stored);
     if (model.store.state === 'up') expect(reported, 'lost in closing').toBe(0);
   }
 }
@@ -64,6 +73,7 @@ function compareEvents(model: Model, stage: Stage, isInOrder: boolean) {
 
   const told = stage.charges
     .splice(0)
+    .filter((charge) => isNew(charge, stage))
     .map(({ cost, estimated }) => ({ tokens: cost.tokens, estimated }));
   const due = model.charges.splice(0).filter(() => model.setup.subscribes);
   const total = (charges: typeof due) => sum(charges.map(({ tokens }) => tokens));
@@ -81,6 +91,14 @@ function compareEvents(model: Model, stage: Stage, isInOrder: boolean) {
     expect.arrayContaining(shares),
   );
   expect(new Set(shares).size, 'alerts that came twice').toBe(shares.length);
+}
+
+/** As a ledger that is keyed by `id` would tell. A repeat must agree with the first. */
+function isNew({ id, time, cost }: ChargeEvent, { ledger }: Stage) {
+  const first = ledger.get(id);
+  if (first) expect({ time, cost }, 'a repeated charge').toEqual(first);
+  ledger.set(id, { time, cost });
+  return !first;
 }
 
 function lostOn(policy: string, { events }: Stage) {

@@ -1,3 +1,4 @@
+import type { Share } from './model-quota.js';
 import type { Account, ModelStore, Piece } from './model-store.js';
 
 /** What docs/token-budgets.md says that one reservation pays, event by event. */
@@ -8,6 +9,8 @@ export interface Item {
   account: Account;
   pieces: Piece[];
   isGivenBack: boolean;
+  /** Present once a quota has admitted it. */
+  share?: Share;
 }
 
 export const takesCost = ({ account }: Item) => account.spec.unit === 'tokens';
@@ -34,6 +37,8 @@ export class Bill {
   told = 0;
   /** A meter names its units, so `charges$` has them even if no limit counts them. */
   metered = 0;
+  /** Its items that have had a share in a quota, even if a `skip` has lifted them since. */
+  private readonly onQuota: Item[] = [];
 
   constructor(
     private readonly store: ModelStore,
@@ -75,7 +80,7 @@ export class Bill {
     bill.isOpen = false;
     bill.awaitsHandler = true;
     bill.items = this.items.map((item) =>
-      takesCost(item) ? { ...item, pieces: [], isGivenBack: true } : item,
+      takesCost(item) ? { account: item.account, pieces: [], isGivenBack: true } : item,
     );
     this.items = this.items.filter(takesCost);
     return bill;
@@ -159,6 +164,23 @@ export class Bill {
       for (const piece of pieces) this.store.follow(account, piece);
   }
 
+  /** Whether its quota has all that it owes. "An event is emitted once its quotas have taken the cost." */
+  get isTaken() {
+    return this.onQuota.every(({ share }) => !share!.isWaiting);
+  }
+
+  catchUpQuota() {
+    for (const item of this.onQuota) {
+      const { account, share } = item as Required<Item>;
+      if (share.isWaiting) continue;
+      const { onHold } = share;
+      const isFinal = this.isFinal(item) || !this.items.includes(item);
+      const cost = account.quota!.bring(share, sumOf(item), isFinal);
+      if (cost !== 0 || onHold !== share.onHold) this.store.settleQuota(account, cost);
+      share.isWaiting = cost !== 0 && this.store.state !== 'up';
+    }
+  }
+
   private stand() {
     this.stands = true;
     for (const item of this.items.filter(takesCost)) item.isGivenBack = false;
@@ -171,7 +193,12 @@ export class Bill {
   private take(items: Item[], amountFor: (item: Item) => number) {
     const answer = this.store.decide(items.map((item) => [item.account, amountFor(item)]));
     if (typeof answer === 'number') return answer;
-    items.forEach((item, index) => item.pieces.push(answer[index]));
+    items.forEach((item, index) => {
+      item.pieces.push(answer[index]);
+      const { quota } = item.account;
+      if (quota && !item.share) this.onQuota.push(item);
+      if (quota) (item.share ??= quota.newShare()).onHold += answer[index].amount;
+    });
   }
 
   giveBack(isChosen: (item: Item) => boolean) {

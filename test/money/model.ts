@@ -39,7 +39,11 @@ export class Model {
   private readonly lastFinal = new Map<Item, number>();
 
   constructor(readonly setup: Setup) {
-    this.store = new ModelStore(setup.limits);
+    this.store = new ModelStore(setup.limits, () => this.catchUpQuota());
+  }
+
+  get quota() {
+    return this.store.accounts.find(({ quota }) => quota)?.quota;
   }
 
   get bills() {
@@ -66,6 +70,25 @@ export class Model {
     else bill.settleByHand(cost);
   }
 
+  /** "`limiter.settle` emits the charge again for a repeat", which a ledger counts once. */
+  settleById(id: string, cost: number) {
+    const isFirst = this.quota!.settleById(id, cost);
+    if (isFirst && cost > 0) this.charges.push({ tokens: cost, estimated: false });
+    return isFirst;
+  }
+
+  catchUpQuota() {
+    for (const bill of this.bills) bill.catchUpQuota();
+  }
+
+  /** The app has closed, so nothing waits for the store any more. */
+  giveUp() {
+    for (let turn = 0; turn < 2; turn++) {
+      this.catchUpQuota();
+      for (const share of this.quota?.shares ?? []) share.isWaiting = false;
+    }
+  }
+
   pass(ms: number) {
     for (const request of this.requests) request.pass(ms);
     if (ms >= HOUR_MS) this.expire();
@@ -82,12 +105,13 @@ export class Model {
 
   /** Brings out all that has become final. @param isInOrder False if the store may be behind. */
   announce(isInOrder: boolean) {
+    this.catchUpQuota();
     for (const bill of this.bills) {
       bill.deliver();
       if (this.isAwaited(bill)) this.expiring.add(bill);
       else this.expiring.delete(bill);
       const priced = bill.items.filter(takesCost);
-      if (bill.isOpen || !priced.every((item) => bill.isFinal(item))) continue;
+      if (bill.isOpen || !bill.isTaken || !priced.every((item) => bill.isFinal(item))) continue;
       const total = priced.length > 0 ? Math.max(...priced.map(sumOf)) : bill.metered;
       if (total !== bill.told)
         this.charges.push({ tokens: total - bill.told, estimated: bill.isEstimate });
@@ -108,10 +132,9 @@ export class Model {
   /** "An alert comes when a charge becomes final and leaves the key at that share or above." */
   private noteAlerts(isExact: boolean) {
     const account = this.store.accounts.find(({ spec }) => spec.alertAt);
-    let [open, hasNews] = [0, false];
+    let hasNews = false;
     for (const bill of this.bills) {
       for (const item of bill.items.filter((each) => each.account === account)) {
-        if (!bill.isFinal(item)) open += sumOf(item);
         const final = bill.isFinal(item) && !item.isGivenBack ? sumOf(item) : -1;
         hasNews ||= final >= 0 && this.lastFinal.get(item) !== final;
         this.lastFinal.set(item, final);
@@ -119,7 +142,8 @@ export class Model {
     }
     for (const share of account?.spec.alertAt ?? []) {
       const threshold = share * account!.spec.limit;
-      const isReached = account!.stored - (isExact ? open : 0) >= threshold;
+      const { use, held } = account!.quota!;
+      const isReached = use + (isExact ? 0 : held) >= threshold;
       if (isReached) this.alerts.allowed.add(share);
       if (isReached && isExact && hasNews) this.alerts.due.add(share);
     }

@@ -47,13 +47,18 @@ function moduleOf(options: RateLimitOptions, more = {}) {
 export class Stage {
   readonly backend = new FaultyBackend();
   readonly charges: ChargeEvent[] = [];
+  readonly ledger = new Map<string, object>();
   readonly events: RateLimitEvent[] = [];
   readonly requests: (Strings & { leave(): void })[] = [];
   readonly reservations: Reservation[] = [];
+  /** By id, the latest that has not been settled through. */
+  readonly reservationsById = new Map<string, Reservation>();
   /** What calls that nobody waited for have answered, and what they should have. */
   readonly answers: { found: unknown; expected: unknown }[] = [];
   /** How many async `actual`s have not answered. */
   pricing = 0;
+  /** How many other apps have come and gone. Each leaves a watchdog on its way out. */
+  deaths = 0;
   limiter!: LimiterService;
 
   private app!: INestApplication;
@@ -151,6 +156,19 @@ export class Stage {
       await (this.backend.state === 'up' ? this.settle() : this.pass(3e7));
     }
     await closing;
+  }
+
+  /** Another process reserves, and is never heard of again. Gives whether it was admitted. */
+  async reserveAndDie(cost: number) {
+    const backend = Object.assign(new FaultyBackend(), { records: this.backend.records });
+    const options = { ...this.options, store: new CustomStore(backend) };
+    const app = await NestFactory.createApplicationContext(moduleOf(options), QUIET);
+    const reserving = app.get(LimiterService).reserve('budget', CALLER, { cost });
+    const isAdmitted = await reserving.then(Boolean, () => false);
+    backend.records = new Map();
+    this.deaths++;
+    await app.close();
+    return isAdmitted;
   }
 
   /** What another process finds in the store. */

@@ -29,14 +29,14 @@ describe('the keys that a process has heard of', () => {
       inUseMs: HOUR,
       rule: { dryRun: false, onStoreError: 'deny' },
     });
-    heard.hear('peek', [claimOf(), strict], ['empty', 'strict'], START);
+    heard.hear([claimOf(), strict], ['empty', 'strict'], START);
     expect([heard.find('empty'), heard.find('strict')]).toEqual([undefined, undefined]);
   });
 
   it('are forgotten by the least share in use, the oldest first and blocked ones last', () => {
     const heard = new LastHeard();
     const hear = (name: string, fields: Partial<Claim>, limit?: number) =>
-      heard.hear('peek', [claimOf({ inUseMs: HOUR, ...fields }, limit)], [name], START - 1);
+      heard.hear([claimOf({ inUseMs: HOUR, ...fields }, limit)], [name], START - 1);
     const local = (name: string) => heard.findOrAdd(name).open(claimOf(), START).tally;
     hear('blocked', { blockedMs: HOUR });
     hear('spent', { used: 9 });
@@ -47,7 +47,6 @@ describe('the keys that a process has heard of', () => {
     const flood = Array.from({ length: BOUND - 9 }, (_, at) => String(at));
     const once = claimOf({ used: 1, inUseMs: HOUR }, 1);
     heard.hear(
-      'peek',
       flood.map(() => once),
       flood,
       START,
@@ -60,20 +59,20 @@ describe('the keys that a process has heard of', () => {
     const known = (names: string[]) => names.filter((name) => heard.find(name));
     expect(known(dropped)).toEqual(dropped);
 
-    heard.hear('peek', [once], ['new'], START);
+    heard.hear([once], ['new'], START);
     expect(known([...kept, ...dropped, 'new'])).toEqual([...kept, 'new']);
     const left = known(flood);
     expect([left[0], left.length]).toEqual([String(BOUND / 4 - 4), flood.length - BOUND / 4 + 4]);
   });
 });
 
-it.each(['charge', 'refund'] as const)('keeps to that bound on a local %s', (operation) => {
+it.each(['charge', 'settle'] as const)('keeps to that bound on a local %s', (operation) => {
   const heard = new LastHeard();
   const trim = vi.spyOn(heard, 'trim');
   const fallback = new Fallback(heard, { owe() {} } as unknown as Outbox, () => START);
   const corrects = { epoch: 1, mark: 0, time: START, amount: 1, local: 'private' } as const;
   const call = new Call(operation, [claimOf({ corrects })], ['ann']);
-  if (operation === 'refund') fallback.refundLocalCharges(call);
+  if (operation === 'settle') fallback.refundLocalCharges(call);
   else fallback.answer(call, new Failure('away', new Error('down')));
   expect(trim).toHaveBeenCalledWith(START);
 });
@@ -85,6 +84,9 @@ it('merges the costs of a busy key into 16 spans of its window', () => {
 });
 
 describe('the outbox', () => {
+  const refundOf = (cost: number) =>
+    claimOf({ cost, corrects: { epoch: 1, mark: 0, time: START, amount: 1 } });
+
   function start() {
     const world = {
       now: START,
@@ -116,11 +118,11 @@ describe('the outbox', () => {
   });
 
   it('holds so many refunds', () => {
-    const { world, outbox, claim } = start();
-    for (let refund = 0; refund <= BOUND; refund++) outbox.refund(claim, 'ann');
+    const { world, outbox } = start();
+    for (let refund = 0; refund <= BOUND; refund++) outbox.correct(refundOf(1), 'ann');
     expect(world.lost).toEqual([-1]);
     void outbox.deliver('ann');
-    outbox.refund(claim, 'bob');
+    outbox.correct(refundOf(1), 'bob');
     expect(world.lost).toEqual([-1]);
     expect(outbox.waitingNames()).toEqual(['bob']);
   });
@@ -152,8 +154,8 @@ describe('the outbox', () => {
     world.isUp = true;
     outbox.owe(claim, 'ann', 5, START);
     outbox.block(claim, 'ann', START + 1);
-    outbox.refund(claim, 'ann');
-    outbox.refund(claimOf({ cost: 0 }), 'ann');
+    outbox.correct(refundOf(1), 'ann');
+    outbox.correct(refundOf(0), 'ann');
     await proceed();
     outbox.close();
     for (const answer of world.answers) answer(new Failure('away', new Error('closed')));

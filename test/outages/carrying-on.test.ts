@@ -150,7 +150,7 @@ it("follows each limit's own onStoreError, and charges none beside a 'deny'", as
 describe("a quota whose onStoreError is 'local'", () => {
   const quota = { key: 'user', limit: 10, period: 'day', onStoreError: 'local' } as const;
 
-  it('carries on, and delivers a cost to its own period only', async () => {
+  it('carries on with its holds, and delivers each cost to the period in which it arrives', async () => {
     const { limiter, consume, clock, goDown, comeBack, stored } = await startPair({
       api: quota,
     });
@@ -158,12 +158,13 @@ describe("a quota whose onStoreError is 'local'", () => {
     clock.now += DAY - HOUR;
     await goDown();
     const yesterdays = await limiter.reserve('api', 'ann', { cost: 3 });
-    expect(await consume()).toMatchObject({ allowed: false, retryAfterMs: HOUR, degraded: true });
+    expect(await consume()).toMatchObject({ allowed: false, retryAfterMs: 1000, degraded: true });
+    expect(await limiter.peek('api', 'ann', { cost: 4 })).toMatchObject({ retryAfterMs: HOUR });
     clock.now += HOUR;
-    await limiter.consume('api', 'ann', { cost: 2 });
+    expect(await limiter.consume('api', 'ann', { cost: 2 })).toMatchObject({ remaining: 5 });
     await yesterdays.settle(3);
     await comeBack();
-    expect(await stored()).toMatchObject({ used: 2 });
+    expect(await stored()).toMatchObject({ used: 5, held: 0 });
   });
 
   it('never forgets a lifetime', async () => {
@@ -208,7 +209,7 @@ it('admits a call that would raise an alert, and leaves the alert to the store',
   await comeBack();
   await consume();
   await limiter.flush();
-  expect(alerts).toMatchObject([{ used: 6 }]);
+  expect(alerts).toMatchObject([{ used: 5 }]);
 });
 
 it('checks the store at start-up, and has no call wait for one that is down', async () => {

@@ -1,5 +1,4 @@
 import { describe, expect, it, vi } from 'vitest';
-import { steadyClock } from '../../lib/core/clock.js';
 import { DAY, HOUR, POLICY, proceed, skip, START, startPair, TIMEOUT_MS } from './support.js';
 
 const BLOCKING = { api: { ...POLICY, blockFor: '2h' } } as const;
@@ -285,25 +284,3 @@ describe('costs of different ages', () => {
     expect(await stored()).toMatchObject({ used: 2 });
   });
 });
-
-it.each([
-  { serverMs: -1, used: 0, costs: [4] },
-  { serverMs: 0, used: 4, costs: [] },
-  { serverMs: DAY, used: 0, costs: [] },
-])(
-  "takes back a quota's cost that arrives in another period, at $serverMs ms",
-  async ({ serverMs, used, costs }) => {
-    const api = { key: 'user', limit: 10, period: 'day', onStoreError: 'local' } as const;
-    const { limiter, goDown, comeBack, whenBack, stored, lost } = await startPair(
-      { api },
-      { clock: undefined },
-    );
-    const today = Math.floor(steadyClock() / DAY) * DAY;
-    await goDown();
-    await limiter.consume('api', 'ann', { cost: 4 });
-    whenBack(() => vi.setSystemTime(today + serverMs));
-    await comeBack();
-    expect(await stored()).toMatchObject({ used });
-    expect(costsOf(lost)).toEqual(costs);
-  },
-);

@@ -131,16 +131,20 @@ describe('a flood', () => {
     expect(update).toHaveBeenCalledTimes(3);
   });
 
-  it("does not end with its quota's alert", async () => {
-    const api = { key: 'user', limit: 10, period: 'day', alertAt: [0.5] } as const;
+  it('is repeated for a quota that is spent, but not for one that is only held', async () => {
+    const api = { key: 'user', limit: 10, period: 'day' } as const;
     const { limiter, consume, backend } = await startPair({ api }, { clock: undefined });
+    const asksAfterTwoRefusals = async () => {
+      await consume();
+      await consume();
+      const travel = (backend.travel = vi.fn());
+      expect(await consume()).toMatchObject({ allowed: false });
+      return travel.mock.calls.length > 0;
+    };
     const held = await limiter.reserve('api', 'ann', { cost: 10 });
-    await consume();
-    await consume();
+    expect(await asksAfterTwoRefusals()).toBe(true);
     await held.settle(10);
-    backend.travel = vi.fn();
-    expect(await consume()).toMatchObject({ allowed: false });
-    expect(backend.travel).not.toHaveBeenCalled();
+    expect(await asksAfterTwoRefusals()).toBe(false);
   });
 
   it('ends with a refund', async () => {

@@ -152,6 +152,9 @@ it('a charge has its request, its policies, and the units that no limit counts',
   await get('/');
   expect(charges).toEqual([
     {
+      id: expect.any(String),
+      time: new Date('2027-03-01T00:00Z'),
+      kind: 'call',
       cost: { tokens: 5, images: 2 },
       estimated: false,
       policies: ['always', 'plan'],
@@ -170,8 +173,15 @@ it('a call that only counts as a request is not told', async () => {
 it('a refund is the negative of what was asked, with its bare key', async () => {
   const { limiter, charges } = await startPlan(monthly(9, { unit: 'credits' }));
   await limiter.refund('plan', 42, { cost: '2.5' });
-  expect(charges).toEqual([
-    { cost: { credits: -3 }, estimated: false, policies: ['plan'], key: '42', request: undefined },
+  expect(charges).toMatchObject([
+    {
+      kind: 'refund',
+      cost: { credits: -3 },
+      estimated: false,
+      policies: ['plan'],
+      key: '42',
+      request: undefined,
+    },
   ]);
 });
 

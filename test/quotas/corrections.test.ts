@@ -17,6 +17,7 @@ it('usage tells of each limit, with open estimates, overruns and blocks', async 
       unit: 'tokens',
       limit: 100,
       used: 110,
+      held: 30,
       remaining: 0,
       resetMs: 31 * DAY,
       blockedMs: 60_000,

@@ -91,14 +91,15 @@ it("a policy function gives each customer that customer's own period", async () 
   expect(await resetOf({ id: 3, since: null, zone: 'America/Bogota' })).toBe(5 * 3_600_000);
 });
 
-it('after its period a settle gives nothing back, and an overrun goes to the new one', async () => {
+it("holds carry over a period's end, and their settles count in the new one", async () => {
   const { limiter, clock, used } = await startPlan(monthly(100));
   const reserve = () => limiter.reserve('plan', 'ann', { cost: 30 });
   const [lower, higher, cancelled] = [await reserve(), await reserve(), await reserve()];
   clock.now = APRIL;
-  await limiter.consume('plan', 'ann', { cost: 50 });
+  await limiter.consume('plan', 'ann', { cost: 5 });
+  expect(await used()).toEqual([95]);
   await Promise.all([lower.settle(1), higher.settle(37), cancelled.cancel()]);
-  expect(await used()).toEqual([57]);
+  expect(await used()).toEqual([43]);
 });
 
 describe('a quota is not handed out again', () => {

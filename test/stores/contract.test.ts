@@ -5,6 +5,7 @@ import { fakeClock, startApp, startService, statuses } from '../support/app.js';
 import { ALGORITHMS } from '../support/model.js';
 import { LONGEST_WINDOW_MS, MAX_LIMIT } from '../support/workload/scales.js';
 import { ALL_SERVERS, describeEveryClient, storeOptions } from './support/backends.js';
+import { holdsContract } from './support/holds-contract.js';
 import { moneyContract } from './support/money-contract.js';
 
 const ODD_TEXTS = [
@@ -218,6 +219,7 @@ function contract(optionsOf: () => Promise<RateLimitOptions>) {
   });
 
   moneyContract(optionsOf);
+  holdsContract(optionsOf);
 }
 
 describe('in memory', () => {

@@ -54,7 +54,11 @@ async function future(factory: LimiterFactory, clock: { now: number }) {
 }
 
 /** The same for the kinds of record that came with quotas and corrections by hand. */
-const plansOf = (factory: LimiterFactory, timeZone = 'Pacific/Kiritimati') => {
+const plansOf = (
+  factory: LimiterFactory,
+  timeZone = 'Pacific/Kiritimati',
+  alertAt = [0.2, 0.5],
+) => {
   const common = { key: 'user', limit: 1000 } as const;
   const anchor = '2026-10-31T09:00:00Z';
   return factory.create('plans', [
@@ -62,7 +66,7 @@ const plansOf = (factory: LimiterFactory, timeZone = 'Pacific/Kiritimati') => {
       ...common,
       period: { every, timeZone },
     })),
-    { ...common, period: { every: 'month', timeZone, anchor }, alertAt: [0.2, 0.5] },
+    { ...common, period: { every: 'month', timeZone, anchor }, alertAt },
     { ...common, period: 'lifetime' },
     { ...common, window: '1d', algorithm: 'fixed-window' },
   ]);
@@ -72,9 +76,11 @@ async function quotaHistory(factory: LimiterFactory, clock: { now: number }) {
   const limiter = plansOf(factory);
   clock.now = START + 3 * HOUR_MS;
   await limiter.recordUsage('ann', { cost: 300, id: 'job-1' });
-  await limiter.reserve('bob', { cost: 500 });
+  // In 0.2.0 these were two reservations, one open and one cancelled, which it stored as use.
+  await plansOf(factory, undefined, []).recordUsage('bob', { cost: 500 });
+  await limiter.recordUsage('ключ', { cost: 1 });
+  await limiter.refund('ключ', { cost: 1 });
   await limiter.refund('bob', { cost: 120, id: 'ticket-1' });
-  await (await limiter.reserve('ключ', { cost: 1 })).cancel();
 }
 
 async function quotaFuture({ factory, limiter: service }: Service, clock: { now: number }) {
@@ -161,7 +167,7 @@ describeServers(
       const clock = fakeClock(START);
       const options = { clock: clock.read, store: new MemoryStore() };
       await quotaHistory((await startService(options)).factory, clock);
-      // A new app, as on the fixture: the first would keep its open reservation out of its alerts.
+      // A new app, as on the fixture.
       const expected = await quotaFuture(await startService(options), clock);
       const app = await startOnFixture('1-quotas');
       expect(await quotaFuture(app, app.clock)).toEqual(expected);

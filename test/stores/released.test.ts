@@ -33,9 +33,12 @@ const canRun = hasReleases || Boolean(process.env.REQUIRE_SERVERS);
  * version keeps an open reservation on a quota or a change of anchor, so these have neither.
  */
 const QUOTA_WORKLOADS = [
-  ['quotas and ids', [...without(QUOTAS, 'changing anchors'), 'turns', 'final turns'], 'othersIds'],
-  // In 0.2.0 a settle after its period sets off an alert in memory that a shared store may put off.
-  ['alerts', [...ALERTS, 'timely settles', 'turns', 'final turns'], 'alerts'],
+  [
+    'quotas and ids',
+    [...without(QUOTAS, 'changing anchors'), 'turns', 'prompt settles'],
+    'othersIds',
+  ],
+  ['alerts', [...ALERTS, 'turns', 'prompt settles'], 'alerts'],
 ] satisfies [string, Feature[], keyof ReturnType<typeof reachOf>][];
 
 describe.runIf(canRun).each(RELEASES)('beside $version', (release) => {
@@ -103,6 +106,26 @@ describe.runIf(canRun).each(RELEASES)('beside $version', (release) => {
         }
       },
     );
+
+    it.runIf(hasQuotas)('shares a quota on which each has reservations open', async () => {
+      const limiters = [];
+      for (const version of [released, current]) {
+        const { factory } = await startShared(version);
+        limiters.push(factory.create('open', { key: 'user', limit: 100, period: 'lifetime' }));
+      }
+      const [before, after] = limiters;
+      const usage = async () => [(await before.usage('ann'))[0], (await after.usage('ann'))[0]];
+      const [estimate, hold] = [
+        await before.reserve('ann', { cost: 30 }),
+        await after.reserve('ann', { cost: 40 }),
+      ];
+      await after.reserve('ann', { cost: 20, id: 'job', holdFor: '1h' });
+      expect(await usage()).toMatchObject([{ used: 30 }, { used: 90, held: 60 }]);
+      await hold.settle(11);
+      await estimate.settle(5);
+      await after.settle('ann', { cost: 7, id: 'job' });
+      expect(await usage()).toMatchObject([{ used: 23 }, { used: 23, held: 0 }]);
+    });
 
     it('shares a long log', async () => {
       const { reference, tested } = await startStages();

@@ -9,7 +9,14 @@ import {
 import { expect, it } from 'vitest';
 import { fakeClock, startApp } from '../support/app.js';
 import { ALGORITHMS } from '../support/model.js';
-import { ALERTS, DISORDER, QUOTAS, suitedTo, WINDOWS } from '../support/workload/features.js';
+import {
+  ALERTS,
+  DISORDER,
+  QUOTAS,
+  suitedTo,
+  WINDOWS,
+  WORK_IDS,
+} from '../support/workload/features.js';
 import { generateScenarios, SCENARIOS } from '../support/workload/generate.js';
 import { playLongLog } from '../support/workload/long-log.js';
 import { expectSamePlay } from '../support/workload/play.js';
@@ -60,7 +67,7 @@ describeServers(ALL_SERVERS, ({ kind, target }) => {
     `decides as memory does on quotas and corrections (seed ${seed})`,
     { timeout: count * 10_000 },
     async () => {
-      const features = [QUOTAS, QUOTAS, ALERTS].map((list) => suitedTo(kind, list));
+      const features = [QUOTAS, WORK_IDS, ALERTS].map((list) => suitedTo(kind, list));
       const scenarios = generateScenarios(seed, count, ...features);
       const reach = reachOf(await expectSamePlay('money', scenarios, await stagesOn(target())));
       for (const what of ['admitted', 'refusedByQuota', 'alerts', 'ownIds'] as const) {

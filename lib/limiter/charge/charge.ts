@@ -9,9 +9,11 @@ import type { CallOrigin } from '../telemetry/events.js';
 import { logFault } from '../../log.js';
 import type { Terms } from '../terms.js';
 import type { Wait } from '../waiting/line.js';
+import { chargeIdOf, isNothing } from '../work-id.js';
 import { LimitCharge } from './limit-charge.js';
-import { type Accuracy, amountOwed, type Facts, isFinal } from './owed.js';
-import { Statement } from './statement.js';
+import { type Accuracy, type Facts, isFinal } from './owed.js';
+import { QuotaCharge } from './quota-charge.js';
+import { Statement, timeOf } from './statement.js';
 
 export const ACTUAL_COST = 'The actual cost';
 
@@ -22,7 +24,7 @@ const NO_LIMITS: readonly LimitCharge[] = [];
 
 /**
  * What one call pays. Each method notes a fact. The charge then brings the store to what
- * {@link amountOwed} makes of the facts, and tells whoever waits for the final cost.
+ * `amountOwed` makes of the facts, and tells whoever waits for the final cost.
  */
 export class Charge {
   readonly engine: Engine;
@@ -135,7 +137,7 @@ export class Charge {
     this.price(actual, accuracy);
     this.facts.settledBy ??= by;
     this.facts.isOverdue = false;
-    return this.close('settled');
+    return this.close(this.origin.ticket && isNothing(actual) ? 'void' : 'settled');
   }
 
   /** `'settled'` makes what it holds final, if no cost has been given. */
@@ -191,7 +193,7 @@ export class Charge {
    */
   next(estimate: unknown, priceThisTry: () => Pending): Charge {
     const next = this.split((rule) => !rule.takesCost);
-    next.limits = next.limits.concat(this.limits.map(({ claim }) => new LimitCharge(claim)));
+    next.limits = next.limits.concat(this.limits.map(({ claim }) => limitChargeOf(claim)));
     next.latest = both(priceThisTry(), this.update()) ?? undefined;
     next.cost = estimate;
     next.facts.state = 'lapsed';
@@ -212,29 +214,43 @@ export class Charge {
   private announce(): Pending {
     const { engine, facts, limits, origin } = this;
     let isOpen = facts.state === 'held';
-    let isCostOpen = isOpen;
+    // Work that has an id never pays its estimate.
+    let isCostOpen = origin.ticket ? !this.isClosed : isOpen;
     for (const limit of limits) {
       const isLimitFinal = isFinal(limit.rule, facts);
       limit.sendLocal(engine.store, isLimitFinal);
+      void limit.arrival()?.then(() => this.update());
       isOpen ||= !isLimitFinal;
-      isCostOpen ||= !isLimitFinal && limit.rule.takesCost;
+      isCostOpen ||= isLimitFinal ? !limit.isTaken : limit.rule.takesCost;
     }
+    if (origin.ticket) isOpen &&= limits.some(({ isWatched }) => isWatched);
     engine.unsettled.note(this, (this.isListed = isOpen));
-    if (engine.reporter.wantsCharges && !isCostOpen) {
-      const change = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
-      if (change) engine.reporter.charged(change, facts.accuracy !== 'exact', origin);
-    }
+    if (engine.reporter.wantsCharges && !isCostOpen) this.emit();
     let asking: Pending = undefined;
     for (const limit of limits) {
-      if (limit.rule.alertAt)
-        asking = both(asking, engine.alerts.note(limit, isFinal(limit.rule, facts), origin));
+      if (limit.rule.alertAt && limit.isTaken && !limit.isVoid)
+        asking = both(asking, engine.alerts.check(limit.answer, origin));
     }
     return asking;
+  }
+
+  private emit(): void {
+    const { facts, limits, origin } = this;
+    const cost = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
+    if (!cost) return;
+    const claims = limits.map(({ claim }) => claim);
+    const id = origin.ticket && chargeIdOf(origin.ticket.id, claims, origin);
+    const estimated = facts.accuracy !== 'exact';
+    this.engine.reporter.charged(
+      { kind: 'call', id, cost, estimated, time: timeOf(limits) },
+      origin,
+    );
   }
 
   private split(moves: (rule: Rule) => boolean): Charge {
     const other = new Charge(this.origin, this.terms);
     other.limits = this.limits.filter(({ rule }) => moves(rule));
+    other.latest = this.latest;
     this.limits = this.limits.filter(({ rule }) => !moves(rule));
     return other;
   }
@@ -299,17 +315,12 @@ export class Charge {
   private reconcile(isCostsTurn: boolean): Pending {
     const { engine, facts, limits } = this;
     let corrections = NO_CLAIMS;
-    for (let index = 0; index < limits.length; index++) {
-      const limit = limits[index];
-      const owed = amountOwed(limit, facts);
-      corrections = limit.correct(owed, facts.uncounted !== undefined, corrections);
-    }
+    for (let index = 0; index < limits.length; index++)
+      corrections = limits[index].correct(facts, corrections);
     // An open charge now holds that cost, and may be extended from there.
     if (isCostsTurn && !this.isClosed) facts.actual = undefined;
     if (corrections.length === 0) return this.review();
-    const asking = corrections.every(({ corrects }) => corrects)
-      ? engine.run('refund', corrections)
-      : this.overrun(corrections);
+    const asking = engine.run('settle', corrections);
     if (!asking) return this.file(limits, corrections, false);
     return asking.then(this.file.bind(this, limits, corrections, true));
   }
@@ -323,12 +334,6 @@ export class Charge {
     for (let index = 0; index < limits.length; index++) limits[index].file(answers);
     return hasWaited ? this.reconcile(false) : this.review();
   }
-
-  private overrun(corrections: readonly RuleClaim[]): Pending {
-    const overruns = corrections.filter(({ corrects }) => !corrects);
-    const refunds = corrections.filter(({ corrects }) => corrects);
-    return both(this.engine.run('overrun', overruns), this.engine.run('refund', refunds));
-  }
 }
 
 function logSettling(error: unknown): void {
@@ -336,7 +341,11 @@ function logSettling(error: unknown): void {
 }
 
 function admittedBy(claim: RuleClaim): LimitCharge {
-  return new LimitCharge(claim).add(claim);
+  return limitChargeOf(claim).add(claim);
+}
+
+function limitChargeOf(claim: RuleClaim): LimitCharge {
+  return claim.calendar ? new QuotaCharge(claim) : new LimitCharge(claim);
 }
 
 /** Whether some of what admitted the call has been given back. */

@@ -2,6 +2,7 @@ import { amountInUnit, type Amounts, type Priced } from '../../policy/cost.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
 import type { ClaimReceipt } from '../../stores/claim.js';
 import type { Store } from '../../stores/store.js';
+import { amountOwed, type Facts } from './owed.js';
 
 /** The estimate, one extension or an overrun. */
 interface Part {
@@ -13,7 +14,7 @@ interface Part {
   readonly earlier: Part | undefined;
 }
 
-/** What one call has been charged on one limit, and can still be given back. */
+/** What one call has been charged on one limit, and can still be given back. A quota's is a `QuotaCharge`. */
 export class LimitCharge implements Priced {
   readonly rule: Rule;
   readonly limit: number;
@@ -50,6 +51,11 @@ export class LimitCharge implements Priced {
     return this.rule.alertAt !== undefined || this.local !== undefined;
   }
 
+  /** Whether its final cost may be told. A window's is not waited for. */
+  get isTaken(): boolean {
+    return true;
+  }
+
   /** How much more than it holds a cost comes to. */
   lackOf(cost: Amounts): number {
     return this.takesMore ? amountInUnit(cost, this.rule.unit) - this.held : 0;
@@ -64,39 +70,32 @@ export class LimitCharge implements Priced {
     return this;
   }
 
-  /** Takes another call's answer on its key. */
-  hear(answer: RuleClaim): void {
-    this.answer = answer;
-  }
-
   /** Takes those of the answers to corrections that are on its key. */
   file(answers: readonly RuleClaim[]): void {
     for (let index = 0; index < answers.length; index++)
       if (answers[index].budget === this.claim.budget) this.keep(answers[index]);
   }
 
-  /**
-   * Gives `claims` and those that bring it to what it is owed. The newest part is given back first.
-   *
-   * @param isOver Whether its key is to learn that it no longer waits for an outcome.
-   */
-  correct(
-    owed: number | undefined,
-    isOver: boolean,
-    claims: readonly RuleClaim[],
-  ): readonly RuleClaim[] {
-    const total = this.isCounted ? (owed ?? 0) : 0;
-    if (total > this.held) claims = withOneMore(claims, this.claim.another(total - this.held));
-    for (let excess = this.held - total; excess > 0 && this.latest;) {
+  /** Gives `claims` and those that bring it to what it is owed. The newest part is given back first. */
+  correct(facts: Readonly<Facts>, claims: readonly RuleClaim[]): readonly RuleClaim[] {
+    const before = this.held;
+    const total = this.expect(amountOwed(this, facts));
+    if (total > before) claims = withOneMore(claims, this.claim.another(total - before));
+    for (let excess = before - total; excess > 0 && this.latest;) {
       const part: Part = this.latest;
       const cost = Math.min(excess, part.left);
       claims = withOneMore(claims, this.refundOf(part, cost));
       if (part.left === 0) this.latest = part.earlier;
       excess -= cost;
     }
-    this.held = total;
-    this.isVoid = owed === undefined;
-    return isOver && this.pending ? withOneMore(claims, this.refundOf(this.pending, 0)) : claims;
+    // Once the call is over, its key learns that it no longer waits for an outcome.
+    if (!facts.uncounted || !this.pending) return claims;
+    return withOneMore(claims, this.refundOf(this.pending, 0));
+  }
+
+  /** Resolves once a cost that an outage holds back has been taken. Absent if there is none. */
+  arrival(): Promise<unknown> | undefined {
+    return undefined;
   }
 
   /** Tells the store of what was decided in an outage once that is final, and of later refunds. */
@@ -114,7 +113,13 @@ export class LimitCharge implements Priced {
     if (reset.some((each) => each.key === key && each.budget.id === budget.id)) this.local &&= [];
   }
 
-  private keep(answer: RuleClaim): void {
+  /** Takes what it is owed to be what it holds, and returns that. */
+  protected expect(owed: number | undefined): number {
+    this.isVoid = owed === undefined;
+    return (this.held = this.isCounted ? (owed ?? 0) : 0);
+  }
+
+  protected keep(answer: RuleClaim): void {
     const { receipt, amount, corrects } = answer;
     if (!corrects || amount > 0) this.answer = answer;
     if (!receipt) return;
@@ -136,12 +141,12 @@ export class LimitCharge implements Priced {
 }
 
 /** Without its store a call costs the same, though nothing may have counted it. */
-function isHeldBack({ rule, degraded, retryAfterMs, amount, cost }: RuleClaim): boolean {
-  return rule.dryRun && (degraded ? retryAfterMs > 0 : amount < cost);
+function isHeldBack({ rule, degraded, isRepeat, retryAfterMs, amount, cost }: RuleClaim): boolean {
+  return rule.dryRun && (degraded || isRepeat ? retryAfterMs > 0 : amount < cost);
 }
 
 /** The first `push` onto an empty array makes room for 17, and most lists have one. */
-function withOneMore(claims: readonly RuleClaim[], claim: RuleClaim): readonly RuleClaim[] {
+export function withOneMore(claims: readonly RuleClaim[], claim: RuleClaim): readonly RuleClaim[] {
   if (claims.length === 0) return [claim];
   (claims as RuleClaim[]).push(claim);
   return claims;

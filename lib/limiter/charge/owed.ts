@@ -1,6 +1,5 @@
 import { type Amounts, amountInUnit } from '../../policy/cost.js';
 import type { Rule } from '../../policy/rule.js';
-import type { LimitCharge } from './limit-charge.js';
 
 /**
  * - `'held'`: its estimate is charged, and its true cost is still to come.
@@ -34,7 +33,7 @@ export interface Facts {
 
 /** What a limit is owed, or undefined where the call does not count on it at all. */
 export function amountOwed(
-  { rule, held, isVoid }: Pick<LimitCharge, 'rule' | 'held' | 'isVoid'>,
+  { rule, held, isVoid }: { rule: Rule; held: number; isVoid: boolean },
   facts: Readonly<Facts>,
 ): number | undefined {
   const { state, actual, uncounted } = facts;

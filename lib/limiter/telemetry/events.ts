@@ -1,4 +1,5 @@
 import type { RateLimitRequest } from '../../policy/request.js';
+import type { TicketTerms } from '../../stores/holds/quota-claim.js';
 import type { Decision } from '../decision.js';
 
 /** Where a call came from, as events tell it. */
@@ -7,6 +8,9 @@ export interface CallOrigin {
   /** Present if the caller was a bare key. */
   readonly key: string | undefined;
   readonly request: RateLimitRequest | undefined;
+  readonly meta?: unknown;
+  /** Present if it was reserved under an id. */
+  readonly ticket?: TicketTerms | undefined;
 }
 
 /** A limit refused a request, or would have but for a dry run. */
@@ -43,7 +47,7 @@ export interface StoreUpEvent {
   store: string;
 }
 
-/** A correction was dropped, or was sent and never answered. */
+/** A correction has not reached the store and never will, or nobody can tell whether it has. */
 export interface CorrectionLostEvent {
   /** Tells the events apart. */
   type: 'correction-lost';
@@ -53,6 +57,8 @@ export interface CorrectionLostEvent {
   key: string;
   /** The amount to charge, which is negative for a refund. */
   cost: number;
+  /** `'dropped'` if the store lacks it, and `'unknown'` if the store may have it. */
+  fate: 'dropped' | 'unknown';
 }
 
 /** A charge has left a key at one of its quota's `alertAt` shares, or above. */
@@ -67,7 +73,7 @@ export interface AlertEvent {
   key: string;
   /** The share that was reached, such as 0.8. */
   share: number;
-  /** What the key has used. */
+  /** What the key has used, without its holds. */
   used: number;
   /** The quota's amount for this key. */
   limit: number;
@@ -77,6 +83,15 @@ export interface AlertEvent {
 
 /** What `LimiterService.charges$` emits: the final cost of one call. */
 export interface ChargeEvent {
+  /**
+   * Unique text of at most 100 characters, fit for a primary key. For a call that has an `id` it is
+   * the same in every process, so count each only once. A later correction has one of its own.
+   */
+  id: string;
+  /** When its quotas took it, or else when it became final. */
+  time: Date;
+  /** `'record'` is for `recordUsage`. A later correction of a call is a `'call'` too. */
+  kind: 'call' | 'record' | 'refund';
   /** By unit. It is negative for a `refund`. */
   cost: Record<string, number>;
   /** True if the call kept its estimate, or was settled at a count that no provider reported. */
@@ -87,6 +102,9 @@ export interface ChargeEvent {
   key: string | undefined;
   /** The caller, if that was a request. It may hold secrets. */
   request: RateLimitRequest | undefined;
+  /** The `meta` option of the call. */
+  // oxlint-disable-next-line typescript/no-explicit-any -- it is the app's own, as `user` is
+  meta: any;
 }
 
 /** What `LimiterService.events$` emits. */

@@ -1,5 +1,6 @@
 import { inBackground } from '../../core/background.js';
 import type { Rule, RuleClaim } from '../../policy/rule.js';
+import { givesBack } from '../../stores/claim.js';
 import { logFault } from '../../log.js';
 
 type Attributes = Record<string, string | boolean>;
@@ -99,11 +100,14 @@ export class Metrics {
     if (this.isClosed) this.flush();
   }
 
-  moved(way: 'charged' | 'refunded', claims: readonly RuleClaim[]): void {
+  /** @param isCredit Whether their operation gives back. Slots and holds are not counted. */
+  moved(claims: readonly RuleClaim[], isCredit: boolean): void {
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
-      const { amount } = claim;
-      if (amount !== 0 && !claim.budget.holdsSlots) this.sumsOf(claim)[way] += amount;
+      const { amount, budget, calendar, spending, isRepeat } = claim;
+      if (amount === 0 || isRepeat || budget.holdsSlots || (calendar && spending !== 'final'))
+        continue;
+      this.sumsOf(claim)[isCredit || givesBack(claim) ? 'refunded' : 'charged'] += amount;
     }
     if (this.isClosed) this.flush();
   }

@@ -1,10 +1,12 @@
+import { randomUUID } from 'node:crypto';
 import { type Observable, Subject } from 'rxjs';
 import { Unawaited } from '../../core/background.js';
+import type { Clock } from '../../core/clock.js';
 import { adopt, attempt } from '../../core/maybe-promise.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import type { Claim, OutagePolicy } from '../../stores/claim.js';
 import { reasonOf } from '../../stores/shared/failure.js';
-import type { StoreObserver } from '../../stores/store.js';
+import type { Fate, StoreObserver } from '../../stores/store.js';
 import { decisionOf, isEnforced } from '../decision.js';
 import { type Contain, ContainedObservable } from './contained-observable.js';
 import type { CallOrigin, ChargeEvent, RateLimitEvent } from './events.js';
@@ -16,6 +18,20 @@ const MEANWHILE: Record<OutagePolicy, string> = {
   allow: 'every request is admitted',
   deny: 'limited requests get a 503',
 };
+
+const LOSSES: Record<Fate, string> = {
+  dropped: 'has not reached',
+  unknown: 'may not have reached',
+};
+
+/** What is particular to one event of `charges$`. */
+interface FinalCost extends Pick<ChargeEvent, 'kind' | 'cost'> {
+  /** Present for a call that has an id. */
+  id: string | undefined;
+  /** Present if a quota took it. */
+  time: number | undefined;
+  estimated?: boolean;
+}
 
 /** Tells logs, subscribers and metrics what happened. With nobody listening it does no work. */
 export class Reporter implements StoreObserver {
@@ -33,6 +49,7 @@ export class Reporter implements StoreObserver {
     private readonly onStoreError: OutagePolicy,
     readonly metrics: Metrics | undefined,
     readonly throttle: LogThrottle,
+    private readonly clock: Clock = () => Date.now(),
   ) {
     this.events$ = new ContainedObservable(this.events, this.containerFor('events$'));
     this.charges$ = new ContainedObservable(this.charges, this.containerFor('charges$'));
@@ -54,11 +71,11 @@ export class Reporter implements StoreObserver {
   }
 
   charged(
-    cost: ChargeEvent['cost'],
-    estimated: boolean,
-    { policies, key, request }: CallOrigin,
+    { id = randomUUID(), time = this.clock(), kind, cost, estimated = false }: FinalCost,
+    { policies, key, request, meta }: CallOrigin,
   ): void {
-    this.charges.next({ cost, estimated, policies: [...policies], key, request });
+    const origin = { policies: [...policies], key, request, meta };
+    this.charges.next({ id, time: new Date(time), kind, cost, estimated, ...origin });
   }
 
   emit(event: RateLimitEvent): void {
@@ -86,17 +103,17 @@ export class Reporter implements StoreObserver {
     this.emit({ type: 'store-up', store });
   }
 
-  correctionLost(claim: Claim, cost: number): void {
+  correctionLost(claim: Claim, cost: number, fate: Fate): void {
     const { rule, key } = claim as RuleClaim;
     const policy = rule.scope.label;
     // One outage can lose very many, and `events$` has each.
     if (this.throttle.allows(`lost ${policy}`)) {
       logger.error(
-        `A correction of ${cost} on ${JSON.stringify(policy)} may not have reached the store. ` +
+        `A correction of ${cost} on ${JSON.stringify(policy)} ${LOSSES[fate]} the store. ` +
           "Any more in the next minute are only 'correction-lost' events.",
       );
     }
-    this.emit({ type: 'correction-lost', policy, key, cost });
+    this.emit({ type: 'correction-lost', policy, key, cost, fate });
   }
 
   close(): void {

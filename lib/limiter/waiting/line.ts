@@ -1,6 +1,5 @@
 import { storedKey } from '../../core/keyspace/stored-key.js';
 import type { RuleClaim } from '../../policy/rule.js';
-import { SLOT_WAIT_MS } from '../../stores/claim.js';
 import { FairQueue, type Queued } from './fair-queue.js';
 
 /** How a call is willing to wait. */
@@ -64,12 +63,11 @@ export class Waiter implements Queued {
     return isCurrent && this.dueAt > performance.now();
   }
 
-  /** After a refusal. The wait for a slot is only a hint, so it is no reason to give up early. */
+  /** After a refusal. The wait for a slot or a hold is only a hint, so it is no reason to give up early. */
   get isHopeless(): boolean {
     const { patienceMs } = this;
     return [...this.needs.values()].some(
-      ({ rule, retryAfterMs }) =>
-        retryAfterMs > patienceMs && !(rule.holdsSlots && retryAfterMs === SLOT_WAIT_MS),
+      ({ retryAfterMs, waitsForCalls }) => retryAfterMs > patienceMs && !waitsForCalls,
     );
   }
 }

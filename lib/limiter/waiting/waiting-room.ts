@@ -38,6 +38,10 @@ export class WaitingRoom {
 
   constructor(private readonly run: Store['run']) {}
 
+  get isEmpty(): boolean {
+    return this.lines.size === 0;
+  }
+
   /** Charges the claims once they fit. If the wait ends first, they hold a refusal. */
   charge(claims: readonly RuleClaim[], wait: Wait): Pending {
     wait.signal?.throwIfAborted();
@@ -65,7 +69,6 @@ export class WaitingRoom {
 
   /** Something was given back to these keys, so whoever waits for them may fit now. */
   wake(claims: readonly RuleClaim[]): void {
-    if (this.lines.size === 0) return;
     for (const claim of claims) {
       const line = this.lines.get(lineIdOf(claim));
       if (!line) continue;

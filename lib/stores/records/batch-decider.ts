@@ -1,40 +1,50 @@
+import type { Accounts } from '../account.js';
 import type { Claim } from '../claim.js';
+import type { QuotaClaim } from '../holds/quota-claim.js';
 import { perform } from '../ledger.js';
 import type { Call } from '../shared/driver.js';
+import { addNamesOf, bookNameOf, ticketNameOf } from '../shared/key-name.js';
 import type { RecordWrite } from './backend.js';
 import type { PageHints } from './page-hints.js';
 import { RecordAccount } from './record-account.js';
+import { BookRecord, TicketRecord } from './record-holds.js';
 import { likelyPages, pageKey, PageUnavailable, type Reading } from './record-pages.js';
 
 /** Decides one batch with the TypeScript algorithms, as often as its records are read anew. */
 export class BatchDecider {
-  /** The tallies that the batch is about. */
+  /** The tallies, books and tickets that the batch is about. */
   readonly names = new Set<string>();
   /** The records to read. It grows when a log turns out to need another page. */
-  readonly keys = new Set<string>();
+  readonly keys: Set<string>;
 
   /** By name, the entries of a log that the batch corrects. */
   private readonly marks = new Map<string, number[]>();
   /** The time at which it was last decided. */
   private now = 0;
   private accounts = new Map<string, RecordAccount>();
+  private books = new Map<string, BookRecord>();
+  private tickets = new Map<string, TicketRecord>();
   private readonly unreadable = new Map<string, Error>();
 
-  /** @param givenTime Absent for the server's clock. */
+  /**
+   * @param givenTime Absent for the server's clock.
+   * @param locks See `Database.locks`.
+   */
   constructor(
     private readonly calls: readonly Call[],
     private readonly givenTime: number | undefined,
     private readonly hints: PageHints,
+    private readonly locks: boolean,
   ) {
-    for (const { names, claims } of calls) {
-      names.forEach((name, index) => {
-        this.names.add(name);
-        this.keys.add(name);
-        const mark = claims[index].corrects?.mark;
+    for (const call of calls) {
+      addNamesOf(call, this.names);
+      call.names.forEach((name, index) => {
+        const mark = call.claims[index].corrects?.mark;
         if (mark === undefined) return;
         if (!this.marks.get(name)?.push(mark)) this.marks.set(name, [mark]);
       });
     }
+    this.keys = new Set(this.names);
   }
 
   /** Adds the pages that earlier batches suggest. */
@@ -62,20 +72,23 @@ export class BatchDecider {
     const writes: RecordWrite[] = [];
     const toServerTime = serverTime - this.now;
     for (const account of this.accounts.values()) account.addWritesTo(writes, toServerTime);
+    for (const book of this.books.values()) book.addWriteTo(writes, this.now, serverTime);
+    for (const ticket of this.tickets.values()) ticket.addWriteTo(writes, this.now, serverTime);
     return writes;
   }
 
   /** Returns false if a call failed halfway. Starting again without it leaves no trace of it. */
   private performAll(reading: Reading, serverTime: number): boolean {
     this.accounts = new Map();
+    this.books = new Map();
+    this.tickets = new Map();
     for (const call of this.calls) {
       if (call.fault) continue;
       const opened = call.names.map((_, index) => this.open(call, index, reading, serverTime));
       if (call.fault) continue;
-      const open = (claim: Claim): RecordAccount =>
-        opened[call.claims.indexOf(claim)] as RecordAccount;
+      const accounts = this.accountsOf(call, opened as RecordAccount[], reading);
       try {
-        perform({ open }, call.operation, call.claims, this.now);
+        perform(accounts, call.operation, call.claims, this.now);
       } catch (error) {
         if (!(error instanceof PageUnavailable)) call.fault = error as Error;
         else if (error.cause) this.unreadable.set(error.name, error.cause);
@@ -87,6 +100,41 @@ export class BatchDecider {
       }
     }
     return true;
+  }
+
+  /** A book or a ticket that is unreadable throws, unless the call resets it. */
+  private accountsOf(call: Call, opened: RecordAccount[], reading: Reading): Accounts {
+    const open = (claim: Claim): RecordAccount => opened[call.claims.indexOf(claim)];
+    const nameOf = (claim: QuotaClaim): string =>
+      bookNameOf(claim, call.names[call.claims.indexOf(claim)]);
+    const find = <Found extends BookRecord | TicketRecord>(
+      known: Map<string, Found>,
+      Kind: new (name: string) => Found,
+      name: string,
+    ): Found => {
+      let record = known.get(name);
+      if (record) return record;
+      const data = reading.get(name);
+      try {
+        record = new Kind(name);
+        if (data !== undefined) record.load(data);
+      } catch (error) {
+        if (call.operation !== 'reset') throw error;
+        record = new Kind(name);
+      }
+      known.set(name, record);
+      return record;
+    };
+    return {
+      open,
+      openBook: (claim) => {
+        const record = find(this.books, BookRecord, nameOf(claim));
+        if (!this.locks) record.guard(open(claim));
+        return record.book;
+      },
+      openTicket: (claim, id) =>
+        find(this.tickets, TicketRecord, ticketNameOf(nameOf(claim), id)).ticket,
+    };
   }
 
   /** Sets the call's fault if the key is unreadable, unless the call resets it. */

@@ -2,8 +2,8 @@ import { ALGORITHMS } from '../../core/algorithms/algorithm.js';
 import { PAGE_ITEMS } from '../../core/algorithms/charge-log.js';
 import { SlidingWindow } from '../../core/algorithms/sliding-window.js';
 import type { Tally } from '../../core/algorithms/tally.js';
+import { type Account, STEP_TOLERANCE_MS } from '../account.js';
 import type { Budget } from '../claim.js';
-import { type Account, STEP_TOLERANCE_MS } from '../ledger.js';
 import { storedWindowOf } from '../shared/driver.js';
 import type { RecordWrite } from './backend.js';
 import { decodeTally, encodePage, encodeTally } from './record-format.js';
@@ -25,8 +25,7 @@ export class RecordAccount implements Account {
   /** How long its log was when it was read. */
   extent: Extent = { head: 0, length: 0 };
   skewMs = 0;
-
-  private isChanged = false;
+  isChanged = false;
 
   /** Starts as a key that was never seen. */
   constructor(

@@ -5,7 +5,7 @@ import { SlidingWindow } from '../../core/algorithms/sliding-window.js';
 import type { Tally } from '../../core/algorithms/tally.js';
 import { TokenBucket } from '../../core/algorithms/token-bucket.js';
 
-const FORMAT = 1;
+export const FORMAT = 1;
 
 /** The format and the fields that every algorithm has. */
 const COMMON_FIELDS = 8;
@@ -39,13 +39,18 @@ export function encodeTally(tally: Tally, skewMs: number): string {
   return JSON.stringify(fields);
 }
 
-/** Fills a new tally from its record, and returns the record's skew. */
-export function decodeTally(data: string, tally: Tally): number {
+/** The numbers of a record, of which the first is its format. */
+export function fieldsOf(data: string): number[] {
   const format = Number(LEADING_NUMBER.exec(data)?.[1]);
   checkRecord(!Number.isNaN(format));
   if (format !== FORMAT)
     throw new UnreadableRecordError(`a record has the unknown stored format ${format}`);
-  const fields = numbersIn(data);
+  return numbersIn(data);
+}
+
+/** Fills a new tally from its record, and returns the record's skew. */
+export function decodeTally(data: string, tally: Tally): number {
+  const fields = fieldsOf(data);
   checkRecord(fields.length >= COMMON_FIELDS);
   [, tally.time, tally.used, tally.limit, tally.epoch, tally.pending, tally.blockedUntil] = fields;
   const rest = fields.slice(COMMON_FIELDS);
@@ -98,7 +103,7 @@ function numbersIn(data: string): number[] {
   return JSON.parse(data) as number[];
 }
 
-function checkRecord(isSound: boolean): void {
+export function checkRecord(isSound: boolean): void {
   if (!isSound)
     throw new UnreadableRecordError('a record is not in a stored format of this package');
 }

@@ -1,11 +1,20 @@
 import { detached } from '../../core/background.js';
-import { type Call, type Delivery, type Driver, SetupError } from '../shared/driver.js';
+import { Deadline } from '../shared/deadline.js';
+import {
+  type Call,
+  type Delivery,
+  type Driver,
+  SetupError,
+  type Verdict,
+} from '../shared/driver.js';
+import { Lanes } from '../shared/lanes.js';
 import { SharedStore } from '../shared/shared-store.js';
 import type { Store, StoreSettings } from '../store.js';
 import type { RecordWrite } from './backend.js';
 import { BatchDecider } from './batch-decider.js';
 import type { Database } from './database.js';
 import { PageHints } from './page-hints.js';
+import { RecordLane } from './record-lane.js';
 import { RecordSweeper } from './record-sweeper.js';
 import { Turn } from './turn.js';
 import { type WritePlan, Updater } from './updater.js';
@@ -37,6 +46,7 @@ class RecordsDriver implements Driver {
   /** The delivery on whose behalf a ping is under way. */
   private pinger: Updater | undefined;
   private isSetUp = false;
+  private readonly lanes = new Lanes();
   private readonly hints = new PageHints();
   private readonly sweeper: RecordSweeper;
 
@@ -63,7 +73,17 @@ class RecordsDriver implements Driver {
   /** Batches use different connections, so one waits for the earlier ones that share a key. */
   async send(calls: readonly Call[], delivery: Delivery): Promise<void> {
     const updater = new Updater(this.database, delivery, this.timeoutMs);
-    const decider = new BatchDecider(calls, delivery.now, this.hints);
+    const decider = new BatchDecider(calls, delivery.now, this.hints, this.database.locks);
+    // A lane is one more row to write, which windows do without.
+    const movesQuota = calls.some((call) => call.movesQuota);
+    const lane = movesQuota ? new RecordLane(this.lanes.take()) : undefined;
+    // The claims have the answers of an attempt that is in doubt only until the batch is abandoned.
+    let answered: readonly Call[] = [];
+    let isWritten = false;
+    delivery.noteInquiry(async (asking) => {
+      const verdict = isWritten ? 'applied' : await this.inquire(updater, lane, asking);
+      return verdict === 'applied' ? answered : verdict;
+    });
     const { names } = decider;
     const earlier = [...this.unfinished].filter((batch) => overlap(names, batch.names));
     let end!: () => void;
@@ -73,10 +93,19 @@ class RecordsDriver implements Driver {
       end();
     };
     this.unfinished.add(batch);
-    updater.signal.addEventListener('abort', leave);
+    updater.signal.addEventListener('abort', () => {
+      if (delivery.mayHaveApplied) answered = calls.map((call) => call.copy());
+      leave();
+    });
     try {
       if (earlier.length > 0) await Promise.all(earlier.map(({ over }) => over));
-      await this.run(updater, () => this.write(updater, decider));
+      await this.run(updater, () => this.write(updater, decider, lane));
+      isWritten = true;
+      if (lane) this.lanes.free(lane.lane);
+    } catch (error) {
+      // No answer is to come after an error.
+      if (!lane) delivery.noteInquiry(undefined);
+      throw error;
     } finally {
       leave();
     }
@@ -100,6 +129,18 @@ class RecordsDriver implements Driver {
 
   close(): void {
     this.sweeper.stop();
+  }
+
+  /** A batch that has no lane is known only by its own answer, if that still comes. */
+  private async inquire(
+    { latest }: Updater,
+    lane: RecordLane | undefined,
+    delivery: Delivery,
+  ): Promise<Verdict<'applied'>> {
+    if (lane) return lane.inquire(new Updater(this.database, delivery, this.timeoutMs));
+    const answer = Promise.resolve(latest).catch(() => {});
+    const isWritten = await Deadline.run(this.timeoutMs / 2, (deadline) => deadline.race(answer));
+    return isWritten === true ? 'applied' : isWritten === false ? 'unapplied' : 'unknown';
   }
 
   private async run(updater: Updater, work: () => Promise<void>): Promise<void> {
@@ -143,19 +184,21 @@ class RecordsDriver implements Driver {
       .finally(() => this.pinger === updater && (this.pinger = undefined));
   }
 
-  private async write(updater: Updater, decider: BatchDecider): Promise<void> {
+  private async write(updater: Updater, decider: BatchDecider, lane?: RecordLane): Promise<void> {
     const turn = this.database.locks ? undefined : this.turnOf(decider.names);
     let longestLifeMs = 0;
     const plan: WritePlan = (records, now) => {
       const writes = decider.decide(records, now);
       if (writes) longestLifeMs = lastExpiryOf(writes, decider.names) - now;
+      if (lane && writes?.length) writes.push(lane.mark(now));
       return writes && turn ? turn.admit(writes, records, now) : writes;
     };
     decider.followHints();
     for (;;) {
       const startedAt = performance.now();
       const keyCount = decider.keys.size;
-      const outcome = await updater.attempt([...decider.keys, ...(turn?.keys ?? [])], plan);
+      const keys = [...decider.keys, ...(turn?.keys ?? []), ...(lane ? [lane.key] : [])];
+      const outcome = await updater.attempt(keys, plan);
       if (outcome === 'written') break;
       const attemptMs = performance.now() - startedAt;
       if (outcome === 'lost' && turn?.lose())

@@ -14,6 +14,9 @@ export type WritePlan = (...read: Parameters<DecideWrites>) => RecordWrite[] | u
 
 /** The updates that one delivery makes. It keeps the delivery told of what may have happened. */
 export class Updater {
+  /** What the database answers, or has answered, to the latest attempt. */
+  latest: Promise<unknown> | undefined;
+
   private readonly abandoning = new AbortController();
   /** Whether a ping has shown that the server is up while an attempt waited. */
   private isVouchedFor = false;
@@ -61,7 +64,7 @@ export class Updater {
     let isWritten: unknown;
     this.attemptingSince = performance.now();
     try {
-      isWritten = await database.update(keys, decide, signal, lockWaitMs);
+      isWritten = await (this.latest = database.update(keys, decide, signal, lockWaitMs));
     } catch (error) {
       if (database.isRejection?.(error)) delivery.noteDoubt(false);
       throw error;

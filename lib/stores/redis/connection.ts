@@ -15,7 +15,7 @@ interface Emitter {
 /** What is used of ioredis and iovalkey. */
 interface IoClient extends Emitter {
   status: string;
-  options: { enableAutoPipelining?: boolean };
+  options: { enableAutoPipelining?: boolean; sentinels?: unknown; failoverDetector?: boolean };
   isCluster?: boolean;
   slots?: (string[] | undefined)[];
   nodes?(): Emitter[];
@@ -44,6 +44,8 @@ interface NodeClient extends Emitter {
 /** One face for the Redis clients. */
 export interface Connection {
   readonly isCluster: boolean;
+  /** Whether it stays with a master that Sentinel has replaced, until that drops its connection. */
+  readonly missesFailovers?: boolean;
   /** Whether a command would leave now. One that waits in a client's queue runs at any time. */
   isReady(): boolean;
   /** Connects a client that waits for its first command to do so. */
@@ -114,6 +116,7 @@ function overIoredis(client: IoClient): Connection {
   const isLazy = (): boolean => client.status === 'wait';
   return {
     isCluster: client.isCluster === true,
+    missesFailovers: Boolean(client.options.sentinels) && !client.options.failoverDetector,
     isReady: () => client.status === 'ready',
     wake() {
       // A failure is an 'error' event too, and the client goes on trying.

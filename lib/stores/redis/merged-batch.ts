@@ -1,4 +1,4 @@
-import { Call, Delivery } from '../shared/driver.js';
+import { type Call, Delivery, type Inquiry } from '../shared/driver.js';
 
 /** Bounds the time for which one script holds up a server. */
 export const MAX_SCRIPT_CLAIMS = 32;
@@ -26,6 +26,17 @@ export class MergedBatch extends Delivery {
     for (const { delivery } of this.parts) delivery.noteDoubt(mayHaveApplied);
   }
 
+  override noteInquiry(inquiry: Inquiry): void {
+    let from = 0;
+    for (const { calls, delivery } of this.parts) {
+      const range = [from, (from += calls.length)];
+      delivery.noteInquiry(async (asking) => {
+        const verdict = await inquiry(asking);
+        return typeof verdict === 'string' ? verdict : verdict.slice(...range);
+      });
+    }
+  }
+
   /** Returns false if the part has to go with another merged batch. */
   add(part: SlotBatch): boolean {
     const claimCount = this.claimCount + claimCountOf(part);
@@ -41,7 +52,7 @@ export class MergedBatch extends Delivery {
     for (const { calls, delivery } of this.parts) {
       const at = all.push(...calls) - calls.length;
       delivery.whenAbandoned(() => {
-        all.splice(at, calls.length, ...calls.map(copyOf));
+        all.splice(at, calls.length, ...calls.map((call) => call.copy()));
         if (this.parts.every((part) => part.delivery.isAbandoned)) this.abandon();
       });
     }
@@ -51,9 +62,4 @@ export class MergedBatch extends Delivery {
 
 function claimCountOf({ calls }: SlotBatch): number {
   return calls.reduce((sum, { claims }) => sum + claims.length, 0);
-}
-
-function copyOf({ operation, claims, names }: Call): Call {
-  const copies = claims.map((claim) => claim.copy());
-  return new Call(operation, copies, names);
 }

@@ -4,6 +4,7 @@ import { ClusterSender } from './cluster-sender.js';
 import type { Connection } from './connection.js';
 import { MAX_SCRIPT_CLAIMS } from './merged-batch.js';
 import { BatchSender, pause } from './batch-sender.js';
+import type { Durability } from './durability.js';
 import { isCrossSlot, isRedirection, setupErrorOf } from './errors.js';
 import { ownerOfTag, sampleTags, TAG_LENGTH } from './tags.js';
 
@@ -42,6 +43,8 @@ export class RedisDriver implements Driver {
     private readonly connection: Connection,
     private readonly prefix: string,
     private readonly timeoutMs: number,
+    /** Absent if the app accepts a loss of data. */
+    private readonly durability: Durability | undefined,
   ) {
     this.sender = new BatchSender(connection, prefix, timeoutMs);
     this.router = connection.isCluster
@@ -52,6 +55,10 @@ export class RedisDriver implements Driver {
 
   get maxBatchesInFlight(): number {
     return this.hasSlots ? 128 : 16;
+  }
+
+  get quotaObstacle(): string | undefined {
+    return this.durability?.obstacle;
   }
 
   fullName(name: string): string {
@@ -72,6 +79,9 @@ export class RedisDriver implements Driver {
     const tag = this.partitionOf(calls[0].names[0]);
     try {
       await this.router.send(calls, tag, delivery);
+      // A node that start-up has missed is inspected before its probe counts as answered.
+      const inspecting = this.inspect(this.connection, tag);
+      if (inspecting) await inspecting;
     } catch (error) {
       if (tag !== '' || !isCrossSlot(error)) throw setupErrorOf(error, this.prefix) ?? error;
       this.hasSlots = true;
@@ -118,6 +128,10 @@ export class RedisDriver implements Driver {
     }
   }
 
+  private inspect(connection: Connection, tag: string): Promise<void> | undefined {
+    return this.durability?.inspect(connection, this.nodeOf(this.hasSlots ? tag : ''), tag);
+  }
+
   private async tryServers(connection: Connection, trial: Delivery): Promise<void> {
     const sender =
       connection === this.connection
@@ -128,6 +142,7 @@ export class RedisDriver implements Driver {
       return Promise.all([
         connection.run('eval', TRIAL_SCRIPT, keys, []),
         sender.send([], tags[0], trial),
+        this.inspect(connection, tags[0]),
       ]);
     };
     if (!this.hasSlots) {

@@ -40,7 +40,7 @@ const START_COUNT = /* lua */ `
 
 /**
  * Restates `Quota`, with its alerts before its fields. The script knows only the present period.
- * For a count that is ahead of that, `wire.ts` puts the waits right.
+ * For a count that is ahead of that, `reply.ts` puts the waits right.
  */
 export const QUOTA: KindScript = {
   ...COUNTER,

@@ -1,5 +1,8 @@
-/** The number in the last byte of every tally. */
+/** The number in the last byte of every tally, book and ticket. */
 export const FORMAT = 1;
+
+/** How long a key outlives its use, for a given clock that stands still. */
+export const EXPIRY_MARGIN_MS = 5000;
 
 const FIELD_BYTES: Record<string, number> = { B: 1, H: 2, d: 8 };
 

@@ -1,9 +1,10 @@
+import { MAX_USED, STEP_TOLERANCE_MS } from '../account.js';
 import { SLOT_WAIT_MS } from '../claim.js';
-import { MAX_USED, STEP_TOLERANCE_MS } from '../ledger.js';
 import { READ_KEYS } from './key-reading.js';
 import { BUCKET_FUNCTIONS, TOKEN_BUCKET } from './script-bucket.js';
 import { FIXED_WINDOW, QUOTA, TAKE_ALERT } from './script-counters.js';
-import { FORMAT, type KindScript } from './script-kind.js';
+import { CLOSE_BOOKS, HOLD, HOLD_FUNCTIONS, OPEN_HOLDS, TAKE_HOLD } from './script-holds.js';
+import { EXPIRY_MARGIN_MS, FORMAT, type KindScript } from './script-kind.js';
 import {
   BLANK_PAGE,
   CLOSE_PAGES,
@@ -12,13 +13,11 @@ import {
   SLIDING_WINDOW,
   WRITE_PAGES,
 } from './script-log.js';
-import { ENVELOPE, KINDS, PERIOD, REST, ROLES, SIGNS, STEP, STEPS, TAKES } from './wire.js';
+import { SIGNS } from './reply.js';
+import { CANCELS, ENVELOPE, KINDS, PERIOD, REST, ROLES, STEP, STEPS, TAKES } from './wire.js';
 
 /** An expiry is rounded up to this, so it stays as it is on most writes. */
 const EXPIRY_STEP_MS = 4096;
-
-/** How long a key outlives its use, for a given clock that stands still. */
-const EXPIRY_MARGIN_MS = 5000;
 
 const KIND_SCRIPTS = [SLIDING_WINDOW, FIXED_WINDOW, QUOTA, TOKEN_BUCKET];
 
@@ -34,7 +33,7 @@ const CONSTANTS = new Map<string, number | string>([
   ...Object.entries(CODES).map(
     ([name, code]) => [name.replaceAll(/[A-Z]/g, '_$&').toUpperCase(), code] as const,
   ),
-  ...Object.entries({ ...LOG_CONSTANTS, SLOT_WAIT_MS, MAX_USED }),
+  ...Object.entries({ ...LOG_CONSTANTS, SLOT_WAIT_MS, MAX_USED, CANCELS }),
   // Too large for a double, and so infinity.
   ['NEVER', '1e999'],
 ]);
@@ -46,11 +45,12 @@ function withConstants(lua: string): string {
 
 const READ_STEP = /* lua */ `
   local ${STEP.names}, from = read(${STEP.format}, input, at)
-  local ${REST.names}, ${PERIOD.names} = 0, 0, claimLimit
+  local ${REST.names}, ${PERIOD.names}, releasesAt = 0, 0, claimLimit
   at = from
   if hasRest == 1 then ${REST.names}, at = read(${REST.format}, input, at) end
   if wantedKind == QUOTA then
-    ${PERIOD.names}, at = read(${PERIOD.format}, input, at)
+    ${PERIOD.names}, releasesAt = read(${PERIOD.format}, input, at)
+    at = releasesAt + releaseCount * ${HOLD.bytes}
     if storeTime < periodStart or storeTime >= periodEnd then return end
   end`;
 
@@ -134,10 +134,12 @@ const GIVE_BACK = /* lua */ `
   end`;
 
 const WORK_OUT_WAIT = /* lua */ `
-  local excess = used + cost - claimLimit
-  if cost > claimLimit then
+  local excess = used + held + cost - claimLimit
+  if ticket then
+    wait = ticket.isSettled and NEVER or 0
+  elseif cost > claimLimit then
     wait = NEVER
-  elseif excess > 0 and kind == SLOTS then
+  elseif excess > 0 and (kind == SLOTS or excess <= leased) then
     wait = SLOT_WAIT_MS
   elseif excess > 0 then
     ${byKind(({ fallsBy }) => `wait = ${fallsBy} - now`)}
@@ -154,7 +156,7 @@ const DECIDE = /* lua */ `
   if operation == CHARGE and wait == 0 then
     if role < ENFORCED or allFit or role == ENFORCED and enforcedFit then toSpend = cost end
   elseif operation == CHARGE then
-    if block > 0 and cost <= claimLimit and blockedUntil <= now and used - pending + cost > claimLimit then
+    if block > 0 and cost <= claimLimit and not isRepeat and blockedUntil <= now and used - pending + cost > claimLimit then
       blockedUntil, isChanged = now + math.max(block, wait < NEVER and wait or 0), true
       wait = math.max(block, wait)
     end
@@ -171,6 +173,10 @@ const DECIDE = /* lua */ `
   end`;
 
 const SPEND = /* lua */ `
+  if take == REFUNDABLE and kind == QUOTA then
+    ${TAKE_HOLD}
+    toSpend = 0
+  end
   if toSpend > MAX_USED - used then toSpend = MAX_USED - used end
   if toSpend > 0 and take ~= NOTHING then
     ${byKind(({ record }) => record)}
@@ -197,6 +203,13 @@ const REPORT = /* lua */ `
     reply[n + 3] = periodIndex and used > 0 and index - periodIndex or 0
     n = n + 3
   end
+  if held > 0 or stamp then
+    reply[n + 1] = HAS_HOLDS
+    reply[n + 2] = held
+    reply[n + 3] = leased
+    reply[n + 4] = stamp or 0
+    n = n + 4
+  end
   reply[n + 1] = used
   reply[n + 2] = used == 0 and 0 or kind == SLOTS and SLOT_WAIT_MS or freeAt < NEVER and freeAt - now or ENDLESS
   replyLength = n + 2
@@ -217,15 +230,20 @@ while true do repeat
   -- Each claim on a quota brings its own calendar.
   if wanted ~= position or kind == QUOTA or operation == RESET then
     if isChanged then ${CLOSE_KEY} end
-    if operation == END then return reply, patches, offsets, expiries, books end
+    if operation == END then
+      ${CLOSE_BOOKS}
+      return reply, patches, offsets, expiries, books
+    end
     suspect = callNumber
     ${OPEN_KEY}
   else
     suspect = callNumber
   end
 
-  local wait, amount, toSpend, freeAt, isRepeat, mark = 0, 0, 0, 0
+  -- The stamp is when a hold that was taken lapses, or when a repeated settle was first made.
+  local wait, amount, toSpend, freeAt, held, leased, isRepeat, mark, ticket, stamp = 0, 0, 0, 0, 0, 0
   if role == MARKED and isMarked then operation, isRepeat = READ, true end
+  if kind == QUOTA then ${OPEN_HOLDS} end
   if operation > OVERRUN or used == 0 then ${GIVE_BACK} end
   if operation <= PEEK then ${WORK_OUT_WAIT} end
   ${DECIDE}
@@ -241,8 +259,8 @@ until true end`;
 
 /**
  * Carries out a batch of operations inside Redis. It restates `ledger.ts` and the algorithms in
- * `core/algorithms`, and their comments give the reasons. `wire.ts` writes its arguments and reads
- * its reply. It uses nothing newer than Redis 6.0.
+ * `core/algorithms`, and their comments give the reasons. `wire.ts` writes its arguments, and
+ * `reply.ts` reads its reply. It uses nothing newer than Redis 6.0.
  *
  * It reads and computes first and writes last, so an error leaves nothing half done. A server that
  * is out of memory refuses only a script's first write, and only one that can take memory, so the
@@ -311,13 +329,14 @@ local function decide(input, at, nextEpoch, values, faults, serverTime, givenTim
 
   ${LOG_FUNCTIONS}
   ${BUCKET_FUNCTIONS}
+  ${HOLD_FUNCTIONS}
   ${STEP_LOOP}
 end
 
 -- A call whose key cannot be read is left out, and the rest are decided again from the start.
 local reply, patches, offsets, expiries, books
 while true do
-  local start, isDone = { serverTime, givenTime >= 0 and givenTime or serverTime, 0, 0 }, nil
+  local start, isDone = { serverTime, givenTime >= 0 and givenTime or serverTime, nil, nil }, nil
   local length = 2
   if suspect then
     for callNumber, reason in pairs(faults) do

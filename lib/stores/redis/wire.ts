@@ -1,11 +1,12 @@
 import type { TallyKind } from '../../core/algorithms/algorithm.js';
-import { endOfCount } from '../../core/algorithms/quota.js';
 import { takeEpochs } from '../../core/algorithms/tally.js';
-import type { Calendar } from '../../core/calendar.js';
 import type { Budget, Claim, Spending } from '../claim.js';
+import { isQuota, type QuotaClaim } from '../holds/quota-claim.js';
 import { alertNumberOf, isMarker } from '../markers.js';
 import { type Call, storedWindowOf } from '../shared/driver.js';
-import type { Operation } from '../store.js';
+import type { Operation } from '../operation.js';
+import { bookNameOf, ticketNameOf } from '../shared/key-name.js';
+import { HOLD } from './script-holds.js';
 import { doubles, Layout } from './script-kind.js';
 
 /**
@@ -32,8 +33,8 @@ export const TAKES: Record<Spending, number> = { nothing: 0, final: 1, refundabl
 export const KINDS = { fixed: 0, bucket: 1, quota: 2, log: 3, slots: 4 };
 /** A `marked` claim follows a `marker`. From `enforced` on, the claims of a call go together. */
 export const ROLES = { alone: 0, marker: 1, marked: 2, enforced: 3, dryRun: 4 };
-/** Numbers in a reply that no amount or time can be. See {@link decode}. */
-export const SIGNS = { endless: -1, hasOutcome: -2, hasNotes: -3, hasFault: -4 };
+/** Stands for `holdFor` in a settle that cancels an id. */
+export const CANCELS = -1;
 
 export const ENVELOPE = new Layout({
   ...doubles('serial', 'deadline', 'givenTime', 'firstEpoch'),
@@ -54,12 +55,13 @@ export const STEP = new Layout({
 export const REST = new Layout(
   doubles('claimPending', 'block', 'rate', 'receiptEpoch', 'receiptMark', 'chargeTime', 'charged'),
 );
-/** Follows each step on a quota. */
-export const PERIOD = new Layout(
-  doubles('periodIndex', 'periodStart', 'periodEnd', 'periodKeptUntil', 'anchor'),
-);
-
-const STEP_OF_OPERATION: Record<Operation, number> = { ...STEPS, record: STEPS.overrun };
+/** Follows each step on a quota, and is followed by the holds that it releases. */
+export const PERIOD = new Layout({
+  ...doubles('periodIndex', 'periodStart', 'periodEnd', 'periodKeptUntil', 'anchor', 'holdFor'),
+  bookAt: 'H',
+  ticketAt: 'H',
+  releaseCount: 'H',
+});
 
 const KIND_OF_ALGORITHM: Record<TallyKind, number> = {
   'fixed-window': KINDS.fixed,
@@ -90,18 +92,25 @@ export interface Request {
   input: Buffer;
 }
 
-export interface Reply {
-  serverTime: number;
-  /** False if the batch did nothing, and has to be encoded again for the server's time. */
-  wasApplied: boolean;
-}
-
 const NO_RECEIPT = { epoch: -1, mark: 0, time: 0, amount: 0 };
 
 function hasRest(claim: Claim, operation: Operation): boolean {
   const { pending, blockMs, corrects, rate, limit } = claim;
   if (pending > 0 || blockMs > 0 || corrects !== undefined || rate !== limit) return true;
-  return operation === 'credit' || operation === 'alert';
+  return operation === 'credit' || operation === 'alert' || claim.cost < 0;
+}
+
+function stepOf({ corrects, cost }: Claim, operation: Operation): number {
+  if (operation !== 'settle' && operation !== 'record') return STEPS[operation];
+  return corrects ? STEPS.refund : cost < 0 ? STEPS.credit : STEPS.overrun;
+}
+
+/** The holds that a claim releases, as the script's `ending` and `sum`, with one sum for each ending. */
+function releasesOf({ releases }: QuotaClaim): number[] {
+  if (releases.length <= 1) return releases.length ? [releases[0].until, releases[0].amount] : [];
+  const sums = new Map<number, number>();
+  for (const { until, amount } of releases) sums.set(until, (sums.get(until) ?? 0) + amount);
+  return [...sums].flat();
 }
 
 /** The claims of a charge go together, so all but the first are checked before that is charged. */
@@ -127,34 +136,64 @@ function writeRest(input: Buffer, from: number, claim: Claim, operation: Operati
   at = input.writeDoubleLE(claim.rate, at);
   at = input.writeDoubleLE(epoch, at);
   at = input.writeDoubleLE(operation === 'alert' ? alertNumberOf(claim) : mark, at);
-  at = input.writeDoubleLE(operation === 'credit' ? chargedAt : time, at);
+  at = input.writeDoubleLE(claim.corrects ? time : chargedAt, at);
   return input.writeDoubleLE(amount, at);
 }
 
-function writePeriod(input: Buffer, from: number, calendar: Calendar, time: number): number {
+/** What a step on a quota has beyond any other. */
+interface QuotaStep {
+  bookAt: number;
+  ticketAt: number;
+  releases: number[];
+}
+
+function writePeriod(
+  input: Buffer,
+  from: number,
+  { calendar, ticket }: QuotaClaim,
+  { bookAt, ticketAt, releases }: QuotaStep,
+  time: number,
+): number {
   const { index, start, end } = calendar.periodAt(time);
   let at = input.writeDoubleLE(index, from);
   at = input.writeDoubleLE(start, at);
   at = input.writeDoubleLE(end, at);
   at = input.writeDoubleLE(calendar.latestEndOf(index), at);
-  return input.writeDoubleLE(calendar.anchor, at);
+  at = input.writeDoubleLE(calendar.anchor, at);
+  at = input.writeDoubleLE(ticket?.cancels ? CANCELS : (ticket?.holdForMs ?? 0), at);
+  at = input.writeUInt16LE(bookAt, at);
+  at = input.writeUInt16LE(ticketAt, at);
+  at = input.writeUInt16LE(releases.length / 2, at);
+  for (const number of releases) at = input.writeDoubleLE(number, at);
+  return at;
 }
 
 export function encode(calls: readonly Call[], envelope: Envelope): Request {
   const keys: string[] = [];
   const byName = new Map<string, number>();
+  const positionOf = (name: string): number => {
+    let position = byName.get(name);
+    // Lua counts from 1.
+    if (position === undefined) byName.set(name, (position = keys.push(name)));
+    return position;
+  };
   const positions: number[] = [];
+  const quotaSteps: QuotaStep[] = [];
   let size = ENVELOPE.bytes + STEP.bytes;
   for (const call of calls) {
     for (let index = 0; index < call.claims.length; index++) {
       const claim = call.claims[index];
       const name = call.names[index];
-      // Lua counts from 1.
-      let position = byName.get(name);
-      if (position === undefined) byName.set(name, (position = keys.push(name)));
-      positions.push(position);
-      const extra =
-        (hasRest(claim, call.operation) ? REST.bytes : 0) + (claim.calendar ? PERIOD.bytes : 0);
+      let extra = hasRest(claim, call.operation) ? REST.bytes : 0;
+      positions.push(positionOf(name));
+      if (isQuota(claim)) {
+        const bookName = bookNameOf(claim, name);
+        const bookAt = positionOf(bookName);
+        const ticketAt = claim.ticket ? positionOf(ticketNameOf(bookName, claim.ticket.id)) : 0;
+        const releases = releasesOf(claim);
+        quotaSteps[positions.length - 1] = { bookAt, ticketAt, releases };
+        extra += PERIOD.bytes + (releases.length / 2) * HOLD.bytes;
+      }
       size += (index > 0 && isJoint(call) ? 2 : 1) * (STEP.bytes + extra);
     }
   }
@@ -167,19 +206,21 @@ export function encode(calls: readonly Call[], envelope: Envelope): Request {
   at = input.writeUInt16LE(keys.length, at);
   keys.push(envelope.laneKey);
 
+  const time = envelope.now ?? envelope.expectedTime;
   const pagePositions: number[] = [];
   let first = 0;
-  const writeSteps = (step: number, callNumber: number, from: number): void => {
+  const writeSteps = (callNumber: number, isCheck: boolean): void => {
     const call = calls[callNumber - 1];
-    for (let index = from; index < call.claims.length; index++) {
+    for (let index = isCheck ? 1 : 0; index < call.claims.length; index++) {
       const claim = call.claims[index];
-      const { budget, calendar } = claim;
+      const { budget } = claim;
       const position = positions[first + index];
       const role = roleOf(claim, call);
       const needsRest = hasRest(claim, call.operation);
       if (budget.algorithm === 'sliding-window') {
         pagePositions[position] ??= keys.push(`${keys[position - 1]}:pages`);
       }
+      const step = isCheck ? STEPS.check : stepOf(claim, call.operation);
       input[at++] = role === ROLES.marker ? STEPS.charge : step;
       input[at++] = TAKES[claim.spending];
       input[at++] = role;
@@ -190,98 +231,16 @@ export function encode(calls: readonly Call[], envelope: Envelope): Request {
       at = input.writeUInt16LE(pagePositions[position] ?? 0, at);
       at = input.writeDoubleLE(storedWindowOf(budget), at);
       at = input.writeDoubleLE(claim.limit, at);
-      at = input.writeDoubleLE(claim.cost, at);
+      at = input.writeDoubleLE(Math.abs(claim.cost), at);
       if (needsRest) at = writeRest(input, at, claim, call.operation);
-      if (calendar) at = writePeriod(input, at, calendar, envelope.now ?? envelope.expectedTime);
+      if (isQuota(claim)) at = writePeriod(input, at, claim, quotaSteps[first + index], time);
     }
   };
   for (let callNumber = 1; callNumber <= calls.length; callNumber++) {
     const call = calls[callNumber - 1];
-    if (isJoint(call)) writeSteps(STEPS.check, callNumber, 1);
-    writeSteps(STEP_OF_OPERATION[call.operation], callNumber, 0);
+    if (isJoint(call)) writeSteps(callNumber, true);
+    writeSteps(callNumber, false);
     first += call.claims.length;
   }
   return { keys, input };
-}
-
-/** A client may be set to give integers as strings. */
-class ReplyReader {
-  private at = 0;
-
-  constructor(private readonly items: readonly (number | string)[]) {}
-
-  /** Passes over the sign if it comes next. */
-  takes(sign: number): boolean {
-    const isNext = Number(this.items[this.at]) === sign;
-    if (isNext) this.at++;
-    return isNext;
-  }
-
-  number(): number {
-    return Number(this.items[this.at++]);
-  }
-
-  duration(): number {
-    const duration = this.number();
-    return duration === SIGNS.endless ? Infinity : duration;
-  }
-
-  text(): string {
-    return String(this.items[this.at++]);
-  }
-}
-
-/**
- * Writes the answers into the claims. A reply has the server's time and the time of the decisions.
- * Then come the calls that failed, each as `hasFault`, its number and its reason, and then the
- * claims of the other calls.
- */
-export function decode(calls: readonly Call[], reply: readonly (number | string)[]): Reply {
-  const reader = new ReplyReader(reply);
-  const serverTime = reader.number();
-  if (reply.length === 1) return { serverTime, wasApplied: false };
-
-  const storeTime = reader.number();
-  for (const call of calls) call.fault = undefined;
-  while (reader.takes(SIGNS.hasFault)) calls[reader.number() - 1].fault = new Error(reader.text());
-  for (const { operation, claims, fault } of calls) {
-    if (fault) continue;
-    for (const claim of claims) readAnswer(reader, claim, operation, storeTime);
-  }
-  return { serverTime, wasApplied: true };
-}
-
-/** Most claims move their whole cost with no wait and no block, so the reply leaves that out. */
-function readAnswer(reader: ReplyReader, claim: Claim, operation: Operation, time: number): void {
-  claim.clearAnswer();
-  claim.amount = claim.cost;
-  if (reader.takes(SIGNS.hasOutcome)) {
-    claim.retryAfterMs = reader.duration();
-    claim.amount = reader.number();
-    claim.blockedMs = reader.number();
-  }
-  let periodsAhead = 0;
-  if (reader.takes(SIGNS.hasNotes)) {
-    if (reader.number() === 1) claim.markRepeat();
-    periodsAhead = reader.number();
-  }
-  claim.used = reader.number();
-  claim.inUseMs = reader.duration();
-
-  const { spending, amount, calendar } = claim;
-  const isGivenBack = (operation === 'refund' || operation === 'credit') && !isMarker(claim);
-  if (spending === 'refundable' && amount > 0 && !isGivenBack) {
-    claim.receipt = {
-      epoch: reader.number(),
-      mark: reader.number(),
-      time: reader.number(),
-      amount,
-    };
-  }
-  if (!calendar) return;
-  claim.period = calendar.periodAt(time);
-  if (periodsAhead === 0) return;
-  claim.inUseMs = endOfCount(calendar, claim.period.index + periodsAhead, time) - time;
-  const isSpent = claim.retryAfterMs > 0 && claim.used + claim.cost > claim.limit;
-  if (isSpent) claim.retryAfterMs = Math.max(claim.retryAfterMs, claim.inUseMs);
 }

@@ -1,9 +1,8 @@
 import type { Claim } from '../claim.js';
 
-/** When a charge leaves its window or period. A bucket has neither, and refills instead. */
-export function endOfCharge({ budget, calendar }: Claim, time: number): number {
+/** When a charge leaves its window. A bucket has none, and refills instead. */
+export function endOfCharge({ budget }: Claim, time: number): number {
   const { algorithm, windowMs } = budget;
-  if (calendar) return calendar.periodAt(time).end;
   if (algorithm === 'fixed-window') return (Math.floor(time / windowMs) + 1) * windowMs;
   return algorithm === 'token-bucket' ? Infinity : time + windowMs;
 }

@@ -1,8 +1,10 @@
 import { setImmediate } from 'node:timers';
 import type { Clock } from '../../core/clock.js';
 import type { StoreObserver } from '../store.js';
-import { type Call, Delivery, type Driver } from './driver.js';
+import { type Call, Delivery, type Driver, type Verdict } from './driver.js';
+import type { Doubt, Doubts } from './doubts.js';
 import { Failure, type FailureKind } from './failure.js';
+import { addNamesOf } from './key-name.js';
 
 /** Is told what became of one call. */
 export interface Recipient {
@@ -53,6 +55,7 @@ export class Batcher {
   constructor(
     private readonly driver: Driver,
     private readonly clock: Clock | undefined,
+    private readonly doubts: Doubts,
     private readonly hooks: BatcherHooks,
   ) {}
 
@@ -101,13 +104,22 @@ export class Batcher {
       this.queued.delete(batch);
       this.seal(batch);
     }
-    for (const batch of late) {
-      const failure = new Failure(kind, error, batch.mayHaveApplied);
-      for (const recipient of batch.recipients) recipient.failed(failure);
-      batch.onEnd?.forEach((notify) => notify());
-    }
+    for (const batch of late) this.fail(batch, kind, error);
     this.sendQueued();
     return late.length > 0;
+  }
+
+  private fail(batch: Batch, kind: FailureKind, error: Error): void {
+    const { inquiry, mayHaveApplied } = batch;
+    const doubt: Doubt | undefined = inquiry && { inquiry, listeners: [] };
+    batch.recipients.forEach((recipient, index) => {
+      const follow = (listener: (verdict: Verdict<Call>) => void): void => {
+        if (!doubt) return listener('unknown');
+        this.doubts.follow(doubt, (all) => listener(typeof all === 'string' ? all : all[index]));
+      };
+      recipient.failed(new Failure(kind, error, mayHaveApplied ? follow : undefined));
+    });
+    batch.onEnd?.forEach((notify) => notify());
   }
 
   private *unanswered(): Generator<Batch, void> {
@@ -128,9 +140,7 @@ export class Batcher {
     if (batch.claimCount >= maxBatchClaims) return true;
     if (batch.claimCount < usualBatchKeys) return false;
     const names = (batch.names ??= new Set());
-    for (const call of names.size === 0 ? batch.calls : [latest]) {
-      for (const name of call.names) names.add(name);
-    }
+    for (const call of names.size === 0 ? batch.calls : [latest]) addNamesOf(call, names);
     return names.size >= (this.hasRoomFor(batch) ? usualBatchKeys : maxBatchKeys);
   }
 

@@ -1,5 +1,6 @@
 import type { Budget, Claim } from '../claim.js';
-import type { Operation } from '../store.js';
+import { movesQuota } from '../holds/quota-claim.js';
+import type { Operation } from '../operation.js';
 
 /**
  * An operation whose keys all lie in one partition. It is a class because it outlives a round trip:
@@ -15,7 +16,33 @@ export class Call {
     /** The hashed name of each claim's key. */
     readonly names: readonly string[],
   ) {}
+
+  /** With copies of its claims, as they are now. */
+  copy(): Call {
+    const claims = this.claims.map((claim) => claim.copy());
+    return Object.assign(new Call(this.operation, claims, this.names), { fault: this.fault });
+  }
+
+  /** Whether it may change a quota. The fate of such a call must be known even after an outage. */
+  get movesQuota(): boolean {
+    return this.claims.some((claim) => movesQuota(this.operation, claim));
+  }
 }
+
+/** The answer to something that took effect, or else that it never will, or that nobody can tell. */
+export type Verdict<Answer> = Answer | 'unapplied' | 'unknown';
+
+/**
+ * Finds out what became of a batch that was abandoned, and sees to it that it cannot take effect
+ * later. It answers with copies of the calls. If it rejects, it can be tried again.
+ */
+export type Inquiry = (delivery: Delivery) => Promise<Verdict<readonly Call[]>>;
+
+/** For how long that is asked. */
+export const DOUBT_MS = 3_600_000;
+
+/** How long a server keeps the evidence. */
+export const LANE_LIFE_MS = DOUBT_MS + 300_000;
 
 /** One batch on its way. Its driver reports to it, and whoever waits for it may give it up. */
 export class Delivery {
@@ -23,6 +50,8 @@ export class Delivery {
   isAbandoned = false;
   /** A batch that fails without this can safely be sent again. */
   mayHaveApplied = false;
+  /** Present if its driver can find out whether it has applied. */
+  inquiry: Inquiry | undefined = undefined;
   private onAbandon: (() => void) | undefined = undefined;
 
   constructor(
@@ -35,6 +64,10 @@ export class Delivery {
   /** True just before anything is sent that could take effect, and false if the server says it did not. */
   noteDoubt(mayHaveApplied: boolean): void {
     this.mayHaveApplied = mayHaveApplied;
+  }
+
+  noteInquiry(inquiry: Inquiry | undefined): void {
+    this.inquiry = inquiry;
   }
 
   /** For what a driver must let go of then. It takes the place of an earlier listener. */
@@ -81,6 +114,8 @@ export interface Driver {
   check(delivery: Delivery): Promise<void>;
   /** What is known to keep calls from reaching the server, to explain its silence. */
   obstacles(): string[];
+  /** See `Store.quotaObstacle`. */
+  readonly quotaObstacle?: string | undefined;
   close(): void;
 }
 

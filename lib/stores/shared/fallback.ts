@@ -1,45 +1,52 @@
 import type { Clock } from '../../core/clock.js';
 import type { Claim, ClaimReceipt } from '../claim.js';
-import { type Account, perform } from '../ledger.js';
-import type { Operation } from '../store.js';
+import { isQuota, type QuotaClaim } from '../holds/quota-claim.js';
+import { perform } from '../ledger.js';
+import type { Operation } from '../operation.js';
 import { leftOfCharge } from './ageing.js';
+import { Correction } from './correction.js';
 import type { Call } from './driver.js';
 import { type Failure, isDecision } from './failure.js';
-import type { LastHeard } from './last-heard.js';
+import { type LastHeard, type LocalAccount, localAccounts } from './last-heard.js';
 import type { Outbox } from './outbox.js';
+import { QuotaDelivery } from './quota-delivery.js';
 
 /** Answers the calls that their server did not, and hands the outbox what that has to be told. */
 export class Fallback {
+  private readonly quotas: QuotaDelivery;
+
   constructor(
     private readonly heard: LastHeard,
     private readonly outbox: Outbox,
     private readonly clock: Clock,
-  ) {}
+  ) {
+    this.quotas = new QuotaDelivery(outbox);
+  }
 
   /** @throws StoreUnavailableException If the call may not go on without the server. */
   answer(call: Call, failure: Failure): void {
     const { operation, claims, names } = call;
-    failure.checkPassable(operation, claims);
     const now = this.clock();
     for (const claim of claims) claim.clearAnswer();
+    this.quotas.undo(call, failure);
+    failure.checkPassable(operation, claims);
     if (isDecision(operation) && failure.kind === 'away') this.decide(call, failure, now);
     claims.forEach((claim, index) => {
-      if (operation === 'overrun') this.overrun(claim, names[index], failure, now);
-      if (operation === 'refund') this.refund(claim, names[index], failure, now);
       if (operation === 'renew') this.renew(claim, names[index], failure, now);
+      else if (operation === 'settle') this.settle(call, index, failure, now);
       claim.markDegraded();
     });
     this.heard.trim(now);
   }
 
-  /** Refunds charges that were made locally, whether or not the server is back. */
+  /** Refunds charges on windows that were made locally, whether or not the server is back. */
   refundLocalCharges({ claims, names }: Call): void {
     const now = this.clock();
     claims.forEach((claim, index) => {
-      this.perform('refund', [claim], [names[index]], now);
+      this.perform('settle', [claim], [names[index]], now);
       const { local, time } = claim.corrects as ClaimReceipt;
       if (local === 'unanswered' && leftOfCharge(claim, claim.cost, time, now) > 0)
-        this.outbox.lose(claim, -claim.cost);
+        this.outbox.lose(claim, -claim.cost, 'dropped');
       claim.markDegraded();
     });
     this.heard.trim(now);
@@ -58,20 +65,36 @@ export class Fallback {
       if (blockEnd > Math.max(blockEnds[index], now)) {
         this.outbox.block(claim, names[index], blockEnd);
       }
-      this.record(claim, names[index], failure, now);
+      if (isQuota(claim)) this.quotas.charge(claim, names[index]);
+      else this.record(claim, names[index], failure, now);
     });
   }
 
-  private overrun(claim: Claim, name: string, failure: Failure, now: number): void {
-    this.perform('overrun', [claim], [name], now);
-    this.record(claim, name, failure, now);
-    if (!failure.isRetriable) this.outbox.lose(claim, claim.cost);
+  private settle({ claims, names }: Call, index: number, failure: Failure, now: number): void {
+    const [claim, name] = [claims[index], names[index]];
+    if (isQuota(claim)) {
+      this.settleHeardQuota(claim, name, now);
+      this.quotas.settle(claim, name, failure, index);
+    } else if (claim.corrects) this.refund(claim, name, failure, index, now);
+    else this.overrun(claim, name, failure, index, now);
   }
 
-  private refund(claim: Claim, name: string, failure: Failure, now: number): void {
-    if (failure.isRetriable) this.outbox.refund(claim, name);
-    else this.outbox.lose(claim, -claim.cost);
-    const local = this.correctHeardCharge('refund', claim, name, now);
+  private overrun(claim: Claim, name: string, failure: Failure, index: number, now: number): void {
+    this.perform('settle', [claim], [name], now);
+    this.record(claim, name, failure, now);
+    if (failure.isRetriable) return;
+    const { cost, budget } = claim;
+    failure.trace(index, (outcome) => {
+      if (outcome === 'dropped' || outcome === 'unknown') this.outbox.lose(claim, cost, outcome);
+      else if (outcome === 'unapplied' && !budget.holdsSlots)
+        this.outbox.owe(claim, name, cost, now);
+    });
+  }
+
+  private refund(claim: Claim, name: string, failure: Failure, index: number, now: number): void {
+    const correction = new Correction(claim.copy());
+    failure.trace(index, (outcome) => this.outbox.conclude(correction, name, outcome));
+    const local = this.correctHeardCharge('settle', claim, name, now);
     if (!local) return;
     claim.updateFrom(local);
     claim.amount = local.amount;
@@ -101,11 +124,20 @@ export class Fallback {
     local.pending = claim.pending;
     if (receipt.standIn?.epoch === tally.epoch) local.corrects = receipt.standIn;
     else if (receipt.epoch === key.epoch) local.corrects = key.heardCharge;
-    this.perform(operation, [local], [name], now);
+    this.perform(local.corrects ? operation : 'read', [local], [name], now);
     return local;
   }
 
-  /** Sees to it that what was charged locally reaches the server, unless it may be there already. */
+  /** The same for a quota. */
+  private settleHeardQuota(claim: QuotaClaim, name: string, now: number): void {
+    if (claim.rule.onStoreError !== 'local') return;
+    const local = claim.copy();
+    local.releases = claim.releases.map((hold) => ({ ...hold, until: Infinity }));
+    this.perform('settle', [local], [name], now);
+    claim.updateFrom(local);
+  }
+
+  /** Sees to it that what a window was charged locally reaches the server, unless it may be there already. */
   private record(claim: Claim, name: string, failure: Failure, now: number): void {
     const { amount, receipt, budget } = claim;
     if (!receipt) {
@@ -116,12 +148,13 @@ export class Fallback {
     else receipt.local = failure.isRetriable && !budget.holdsSlots ? 'unsent' : 'private';
   }
 
-  private open(claim: Claim, name: string, now: number): Account {
+  private open(claim: Claim, name: string, now: number): LocalAccount {
     return this.heard.findOrAdd(name).open(claim, now);
   }
 
   private perform(operation: Operation, claims: Claim[], names: string[], now: number): void {
-    const open = (claim: Claim): Account => this.open(claim, names[claims.indexOf(claim)], now);
-    perform({ open }, operation, claims, now);
+    const open = (claim: Claim): LocalAccount =>
+      this.open(claim, names[claims.indexOf(claim)], now);
+    perform(localAccounts(open), operation, claims, now);
   }
 }

@@ -1,5 +1,6 @@
 import { steadyClock } from '../../core/clock.js';
 import type { Claim } from '../claim.js';
+import { hasId } from '../holds/quota-claim.js';
 import type { HeardKey, LastHeard, Refusal } from './last-heard.js';
 
 /** Two refusals this close together make a flood, and the second is repeated for this long. */
@@ -63,8 +64,10 @@ export class FloodGate {
   }
 }
 
-/** A slot may be freed at any moment, and only the server can start a block. */
-function isRepeatable({ budget, blockMs, blockedMs, degraded }: Claim): boolean {
+/** A slot or a hold may be freed at any moment, and only the server can start a block. */
+function isRepeatable(claim: Claim): boolean {
+  const { budget, blockMs, blockedMs, degraded } = claim;
+  if (claim.waitsForCalls || hasId(claim)) return false;
   return !degraded && !budget.holdsSlots && (blockMs === 0 || blockedMs > 0);
 }
 
@@ -80,6 +83,7 @@ function asksTheSame(a: Claim, b: Claim): boolean {
     a.limit === b.limit &&
     a.rate === b.rate &&
     a.calendar === b.calendar &&
-    a.rule.dryRun === b.rule.dryRun
+    a.rule.dryRun === b.rule.dryRun &&
+    !hasId(a)
   );
 }

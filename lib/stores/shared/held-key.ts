@@ -1,10 +1,11 @@
 import type { Claim } from '../claim.js';
 import { endOfCharge, leftOfCharge } from './ageing.js';
+import type { Correction } from './correction.js';
 
 /** A sliding window's costs are merged into this many spans of it, which bounds a busy key. */
 const SPANS_PER_WINDOW = 16;
 
-/** Costs that were decided locally at about one time, and that the server has not been told of. */
+/** Costs on a window that were decided locally at about one time, and that the server has not been told of. */
 interface Debt {
   time: number;
   amount: number;
@@ -13,7 +14,7 @@ interface Debt {
 /** All that waits to be delivered to one key. */
 export class HeldKey {
   debts: Debt[] = [];
-  refunds: Claim[] = [];
+  corrections: Correction[] = [];
   blockedUntil = 0;
 
   /** @param claim Stands for the key and its limit. */
@@ -27,7 +28,7 @@ export class HeldKey {
   }
 
   isEmptyAt(now: number): boolean {
-    return this.refunds.length === 0 && this.blockedUntil <= now && this.owedAt(now) === 0;
+    return this.corrections.length === 0 && this.blockedUntil <= now && this.owedAt(now) === 0;
   }
 
   /** Adds to its debts, or lowers them. Returns the part of a negative amount that found none. */

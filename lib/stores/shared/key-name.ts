@@ -1,7 +1,9 @@
 import { digest } from '../../core/digest.js';
 import { LONGEST_KEPT_WHOLE, ownCopy } from '../../core/keyspace/stored-key.js';
+import { memoize } from '../../core/memoize.js';
 import type { Budget, Claim } from '../claim.js';
-import type { Driver } from './driver.js';
+import { isQuota, type QuotaClaim } from '../holds/quota-claim.js';
+import type { Call, Driver } from './driver.js';
 
 /** About 10 MB. `LastHeard` holds most of the same strings. */
 const MAX_NAMES = 50_000;
@@ -11,6 +13,33 @@ const MAX_NAMES = 50_000;
  * to work it out. After this many misses it starts afresh, and so follows the traffic.
  */
 const MISSES_PER_FILL = 10 * MAX_NAMES;
+
+const BUDGET_HASH_LENGTH = 11;
+
+const hashOfBudget = (id: string): string => digest(id).slice(0, BUDGET_HASH_LENGTH);
+const hashOfBook = memoize(hashOfBudget);
+
+/** @param name That of the claim's tally, beside which its book lies. Part of the stored formats. */
+export function bookNameOf({ budget }: QuotaClaim, name: string): string {
+  return name.slice(0, -BUDGET_HASH_LENGTH) + hashOfBook(budget.bookId as string);
+}
+
+/** Part of the stored formats. */
+export function ticketNameOf(bookName: string, id: string): string {
+  return `${bookName}:${digest(id).slice(0, 22)}`;
+}
+
+/** Adds the names of all the tallies, books and tickets that a call is about. */
+export function addNamesOf({ claims, names }: Call, all: Set<string>): void {
+  for (let index = 0; index < claims.length; index++) {
+    const claim = claims[index];
+    all.add(names[index]);
+    if (!isQuota(claim)) continue;
+    const bookName = bookNameOf(claim, names[index]);
+    all.add(bookName);
+    if (claim.ticket) all.add(ticketNameOf(bookName, claim.ticket.id));
+  }
+}
 
 interface BudgetNames {
   hash: string;
@@ -51,10 +80,7 @@ export class KeyNames {
   private namesOf(budget: Budget): BudgetNames {
     let names = this.budgets.get(budget);
     if (!names) {
-      this.budgets.set(
-        budget,
-        (names = { hash: digest(budget.id).slice(0, 11), byKey: new Map() }),
-      );
+      this.budgets.set(budget, (names = { hash: hashOfBudget(budget.id), byKey: new Map() }));
     }
     return names;
   }

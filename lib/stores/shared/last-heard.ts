@@ -1,8 +1,11 @@
 import { ALGORITHMS } from '../../core/algorithms/algorithm.js';
-import type { Receipt } from '../../core/algorithms/tally.js';
+import type { Receipt, Tally } from '../../core/algorithms/tally.js';
+import type { Account, Accounts } from '../account.js';
 import type { Claim } from '../claim.js';
-import { type Account, perform } from '../ledger.js';
-import type { Operation } from '../store.js';
+import { Book } from '../holds/book.js';
+import { isQuota } from '../holds/quota-claim.js';
+import { Ticket } from '../holds/ticket.js';
+import { perform } from '../ledger.js';
 import { storedWindowOf } from './driver.js';
 
 const MAX_HEARD_KEYS = 50_000;
@@ -12,8 +15,27 @@ const KEYS_PER_TRIM = MAX_HEARD_KEYS / 4;
 
 const RANKS = 256;
 
-/** A local tally is changed in place. */
+/** A local tally or book is changed in place. */
 const save = (): void => {};
+
+/** One key as this process carries it on in an outage. */
+export class LocalAccount implements Account {
+  readonly skewMs = 0;
+  readonly save = save;
+  private ownBook: Book | undefined = undefined;
+
+  constructor(readonly tally: Tally) {}
+
+  /** All its holds are in one sum, which never lapses. */
+  get book(): Book {
+    return (this.ownBook ??= new Book(save, false));
+  }
+}
+
+/** Only the server knows of ids. */
+export function localAccounts(open: (claim: Claim) => LocalAccount): Accounts {
+  return { open, openBook: (claim) => open(claim).book, openTicket: () => new Ticket(save) };
+}
 
 /** A charge that the server refused. */
 export interface Refusal {
@@ -37,21 +59,24 @@ export class HeardKey {
 
   private limit = 0;
   private used = 0;
+  /** The part of `used` that is a quota's holds. */
+  private held = 0;
   /** The part of `used` that calls of this process may yet take back. */
   private pending = 0;
   private heardAt = 0;
   private inUseUntil = 0;
   private blockedUntil = 0;
   /** Made when the key is first decided locally, and dropped when the server speaks again. */
-  private account: Account | undefined = undefined;
+  private account: LocalAccount | undefined = undefined;
 
   /** @param correctedAt The number of the latest correction that may have touched it. */
   constructor(public correctedAt: number) {}
 
-  hear(operation: Operation, claim: Claim, now: number): void {
+  hear(claim: Claim, now: number): void {
     const { used, budget, receipt } = claim;
     this.limit = claim.limit;
     this.used = used;
+    this.held = isQuota(claim) ? claim.held : 0;
     this.heardAt = now;
     // The reset of a concurrency limit is only a hint. Its slots last as long as their leases.
     this.inUseUntil = now + (budget.holdsSlots ? storedWindowOf(budget) : claim.inUseMs);
@@ -59,25 +84,31 @@ export class HeardKey {
     this.account = this.heardCharge = undefined;
     if (receipt) this.epoch = receipt.epoch;
     else if (used === 0) this.epoch = 0;
-    const change = receipt ? claim.pending : operation === 'refund' ? -claim.pending : 0;
+    const change = receipt ? claim.pending : claim.corrects ? -claim.pending : 0;
     this.pending = Math.min(Math.max(this.pending + change, 0), used);
   }
 
   /** The key as a tally that local decisions can carry on from. */
-  open(claim: Claim, now: number): Account {
+  open(claim: Claim, now: number): LocalAccount {
     this.limit = claim.limit;
     if (this.account) return this.account;
     const { algorithm, windowMs } = claim.budget;
     const tally = ALGORITHMS[algorithm].create(windowMs);
-    const account = { tally, skewMs: 0, save };
+    const account = new LocalAccount(tally);
+    if (this.held > 0) account.book.take(now, this.held);
     if (now < this.inUseUntil) {
-      const charge = claim.another(this.used);
+      const charge = claim.another(this.used - this.held, claim.calendar ? 'final' : 'refundable');
       charge.pending = this.pending;
       // A sliding window's charges have no known ages, so they all leave with the newest.
       const time = algorithm === 'sliding-window' ? this.inUseUntil - windowMs : this.heardAt;
       // For a slot under a test's clock, that may lie before time 0.
       tally.time = Math.min(time, 0);
-      perform({ open: () => account }, 'overrun', [charge], time);
+      perform(
+        localAccounts(() => account),
+        'settle',
+        [charge],
+        time,
+      );
       this.heardCharge = charge.receipt;
     }
     if (this.blockedUntil > now) tally.blockedUntil = this.blockedUntil;
@@ -117,18 +148,13 @@ export class LastHeard {
   }
 
   /** Takes note of the server's answer to a call. */
-  hear(
-    operation: Operation,
-    claims: readonly Claim[],
-    names: readonly string[],
-    now: number,
-  ): void {
+  hear(claims: readonly Claim[], names: readonly string[], now: number): void {
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index];
       const isNeeded = claim.rule.onStoreError === 'local' && claim.resetMs > 0;
       const key = isNeeded ? this.findOrAdd(names[index]) : this.find(names[index]);
       if (!key) continue;
-      key.hear(operation, claim, now);
+      key.hear(claim, now);
       if (claim.receipt) this.serverLeadMs = claim.receipt.time - now;
       // What was admitted has made the wait of any other call longer.
       if (claim.amount > 0) key.refusal = undefined;

@@ -1,9 +1,9 @@
 import type { Receipt } from '../../core/algorithms/tally.js';
 import { inBackground } from '../../core/background.js';
 import type { Clock } from '../../core/clock.js';
-import type { MaybePromise } from '../../core/maybe-promise.js';
+import type { MaybePromise, Pending } from '../../core/maybe-promise.js';
 import type { Claim } from '../claim.js';
-import type { Operation } from '../store.js';
+import type { Operation } from '../operation.js';
 import { LEASE_MS } from './driver.js';
 
 /** A lease outlives two renewals that fail. */
@@ -48,31 +48,24 @@ export class Leases {
     this.leases.clear();
   }
 
-  /** Starts renewing the slots that the server has just given. */
-  add(claims: readonly Claim[]): void {
+  /** Starts renewing a slot that the server has just given. */
+  add(claim: Claim): void {
+    const { receipt, degraded, budget } = claim;
+    if (!receipt || degraded || !needsLease(claim)) return;
     const now = this.clock();
-    for (const claim of claims) {
-      const { receipt, degraded, budget } = claim;
-      if (!receipt || degraded || !needsLease(claim)) continue;
-      const endsAt = now + budget.windowMs;
-      const lease = { claim, receipt, endsAt, renewedAt: now, isDisrupted: false };
-      this.leases.set(receipt, lease);
-      this.schedule(lease);
-    }
+    const endsAt = now + budget.windowMs;
+    const lease = { claim, receipt, endsAt, renewedAt: now, isDisrupted: false };
+    this.leases.set(receipt, lease);
+    this.schedule(lease);
   }
 
-  /** A renewal under way is waited for, or the refund would name a charge that has moved. */
-  release(claims: readonly Claim[]): MaybePromise<void> {
-    const renewals: Promise<void>[] = [];
-    for (const { corrects: receipt } of claims) {
-      const lease = receipt && this.leases.get(receipt);
-      if (!lease) continue;
-      clearTimeout(lease.timer);
-      this.leases.delete(receipt);
-      if (lease.renewal) renewals.push(lease.renewal);
-    }
-    const refund = (): MaybePromise<void> => this.store.run('refund', claims);
-    return renewals.length > 0 ? Promise.all(renewals).then(refund) : refund();
+  /** Lets go of the slot that a claim frees. It must wait if that is being moved. */
+  remove({ corrects: receipt }: Claim): Pending {
+    const lease = receipt && this.leases.get(receipt);
+    if (!lease) return;
+    clearTimeout(lease.timer);
+    this.leases.delete(receipt);
+    return lease.renewal;
   }
 
   private schedule(lease: Lease): void {
@@ -95,7 +88,7 @@ export class Leases {
       // The holder's own refund is still to come, and must not free somebody else's slot.
       const last = { ...receipt };
       receipt.epoch = VOID_EPOCH;
-      await this.ask('refund', lease, last);
+      await this.ask('settle', lease, last);
     }
     lease.renewal = undefined;
     if (this.leases.has(receipt)) this.schedule(lease);
@@ -106,16 +99,16 @@ export class Leases {
     const { receipt, isDisrupted } = lease;
     const hasLapsed = receipt.epoch === VOID_EPOCH || this.clock() - lease.renewedAt >= LEASE_MS;
     const isLost = isDisrupted && hasLapsed && this.store.isUp(lease.claim);
-    let answer = await this.ask(isLost ? 'overrun' : 'renew', lease, receipt);
+    let answer = await (isLost ? this.ask('settle', lease) : this.ask('renew', lease, receipt));
     if (!answer.receipt && !answer.degraded && isDisrupted) {
-      answer = await this.ask('overrun', lease, receipt);
+      answer = await this.ask('settle', lease);
     }
     lease.isDisrupted = answer.degraded;
     if (answer.degraded) {
       // Unless the receipt came back, the charge may have moved. The old one then lapses by itself.
       if (answer.receipt !== receipt) receipt.epoch = VOID_EPOCH;
       if (answer.receipt && answer.receipt !== receipt)
-        await this.ask('refund', lease, answer.receipt);
+        await this.ask('settle', lease, answer.receipt);
       return true;
     }
     Object.assign(receipt, answer.receipt);
@@ -123,7 +116,8 @@ export class Leases {
     return answer.receipt !== undefined;
   }
 
-  private async ask(operation: Operation, lease: Lease, receipt: Receipt): Promise<Claim> {
+  /** A `settle` frees the slot that has the receipt, or takes one if there is none. */
+  private async ask(operation: Operation, lease: Lease, receipt?: Receipt): Promise<Claim> {
     const claim = lease.claim.another(1);
     claim.corrects = receipt;
     await this.store.run(operation, [claim]);

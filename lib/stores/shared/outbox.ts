@@ -1,12 +1,14 @@
 import { detached } from '../../core/background.js';
 import type { Clock } from '../../core/clock.js';
 import type { Claim } from '../claim.js';
-import type { Operation, StoreObserver } from '../store.js';
+import type { Operation } from '../operation.js';
+import type { Fate, StoreObserver } from '../store.js';
 import { leftOfCharge } from './ageing.js';
-import type { Failure } from './failure.js';
+import { Correction } from './correction.js';
+import type { Failure, Outcome } from './failure.js';
 import { HeldKey } from './held-key.js';
 
-/** The bound on each of two things: keys with costs or blocks, and refunds. */
+/** The bound on each of two things: keys with costs or blocks, and corrections. */
 const MAX_HELD = 50_000;
 
 /** Delivering this many keys at a time leaves the server room for new calls. */
@@ -25,9 +27,9 @@ export interface Sender {
 /** Keeps what could not be sent, and delivers it at most once. It reports all that it loses. */
 export class Outbox {
   private readonly keys = new Map<string, HeldKey>();
-  /** What is on its way, with the cost that is lost if no answer comes. */
-  private readonly sent = new Map<Claim, number>();
-  private refundCount = 0;
+  /** For each thing that is on its way, what reports that no answer will come. */
+  private readonly sent = new Set<() => void>();
+  private correctionCount = 0;
   private purgedAt = -Infinity;
   private draining: Promise<void> | undefined;
   private hasNews = false;
@@ -45,26 +47,34 @@ export class Outbox {
     return [...this.keys.keys()];
   }
 
-  /** Holds a final cost that was decided at `time`. It can be lowered only until it is sent. */
+  /** Keeps a final cost on a window that was decided at `time`. It can be lowered only until it is sent. */
   owe(claim: Claim, name: string, amount: number, time: number): void {
     const now = this.clock();
     if (leftOfCharge(claim, Math.abs(amount), time, now) === 0) return;
-    const key = this.hold(claim, name, this.hasRoomFor(name));
-    this.lose(claim, key ? key.owe(amount, time, now) : amount);
+    const key = this.keep(claim, name, this.hasRoomFor(name));
+    this.lose(claim, key ? key.owe(amount, time, now) : amount, 'dropped');
   }
 
   block(claim: Claim, name: string, until: number): void {
-    const key = this.hold(claim, name, this.hasRoomFor(name));
+    const key = this.keep(claim, name, this.hasRoomFor(name));
     if (key) key.blockedUntil = Math.max(key.blockedUntil, until);
-    else this.loseBlock(claim);
+    else this.observer.correctionLost(claim, 0, 'dropped');
   }
 
-  /** Holds the refund of a charge that the server made. */
-  refund(claim: Claim, name: string): void {
-    const key = this.hold(claim, name, this.refundCount < MAX_HELD);
-    if (!key) return this.lose(claim, -claim.cost);
-    key.refunds.push(claim.copy());
-    this.refundCount++;
+  /** Takes over a settle that was never sent. Returns what carries it, unless it is dropped. */
+  correct(claim: Claim, name: string): Correction | undefined {
+    const last = this.keys.get(name)?.corrections.at(-1);
+    if (last?.absorb(claim)) return last;
+    const correction = new Correction(claim);
+    return this.queue(correction, name) ? correction : undefined;
+  }
+
+  /** Takes the word on a correction that was sent, and sends it again if it did nothing. */
+  conclude(correction: Correction, name: string, outcome: Outcome): void {
+    if (outcome === 'unapplied') return void this.queue(correction, name);
+    if (typeof outcome === 'string') return this.abandon(correction, outcome);
+    correction.claim.takeAnswer(outcome);
+    correction.tellWaiters(true);
   }
 
   /** Sends what a key is owed, so that it goes ahead of any later call, and a reset wipes it out. */
@@ -72,12 +82,12 @@ export class Outbox {
     const key = this.keys.get(name);
     if (!key) return undefined;
     this.keys.delete(name);
-    this.refundCount -= key.refunds.length;
+    this.correctionCount -= key.corrections.length;
     const now = this.clock();
     return Promise.all([
       this.sendDebts(key, name, now),
       this.sendBlock(key, name, now),
-      ...key.refunds.map((refund) => this.sendRefund(refund, name)),
+      ...key.corrections.map((correction) => this.sendCorrection(correction, name)),
     ]);
   }
 
@@ -91,26 +101,34 @@ export class Outbox {
   close(): void {
     const now = this.clock();
     this.isClosed = true;
-    for (const [claim, cost] of this.sent) {
-      if (claim.blockMs > 0) this.loseBlock(claim);
-      else this.lose(claim, cost);
-    }
+    for (const giveUp of this.sent) giveUp();
     for (const key of this.keys.values()) {
-      this.lose(key.claim, key.owedAt(now));
-      if (key.blockedUntil > now) this.loseBlock(key.claim);
-      for (const refund of key.refunds) this.lose(refund, -refund.cost);
+      this.lose(key.claim, key.owedAt(now), 'dropped');
+      if (key.blockedUntil > now) this.observer.correctionLost(key.claim, 0, 'dropped');
+      for (const correction of key.corrections) this.abandon(correction, 'dropped');
     }
     this.sent.clear();
     this.keys.clear();
   }
 
   /** A cost of 0 is no loss. */
-  lose(claim: Claim, cost: number): void {
-    if (cost !== 0) this.observer.correctionLost(claim, cost);
+  lose(claim: Claim, cost: number, fate: Fate): void {
+    if (cost !== 0) this.observer.correctionLost(claim, cost, fate);
   }
 
-  private loseBlock(claim: Claim): void {
-    this.observer.correctionLost(claim, 0);
+  private abandon(correction: Correction, fate: Fate): void {
+    this.lose(correction.claim, correction.cost, fate);
+    correction.tellWaiters(false);
+  }
+
+  private queue(correction: Correction, name: string): boolean {
+    const key = this.keep(correction.claim, name, this.correctionCount < MAX_HELD);
+    if (!key) this.abandon(correction, 'dropped');
+    else {
+      key.corrections.push(correction);
+      this.correctionCount++;
+    }
+    return key !== undefined;
   }
 
   private hasRoomFor(name: string): boolean {
@@ -125,7 +143,7 @@ export class Outbox {
     for (const [name, key] of this.keys) if (key.isEmptyAt(now)) this.keys.delete(name);
   }
 
-  private hold(claim: Claim, name: string, hasRoom: boolean): HeldKey | undefined {
+  private keep(claim: Claim, name: string, hasRoom: boolean): HeldKey | undefined {
     if (!hasRoom || this.isClosed) return undefined;
     let key = this.keys.get(name);
     if (!key) this.keys.set(name, (key = new HeldKey(claim.another(0))));
@@ -151,46 +169,39 @@ export class Outbox {
   }
 
   private async sendDebts(key: HeldKey, name: string, now: number): Promise<void> {
-    const owed = key.owedAt(now);
-    if (owed === 0) return;
-    const period = key.claim.calendar?.periodAt(now);
-    const claim = key.claim.another(owed, period ? 'refundable' : 'final');
-    if ((await this.send('overrun', claim, name, owed))?.isRetriable) {
-      for (const { amount, time } of key.debts) this.owe(claim, name, Math.ceil(amount), time);
-    } else if (period && claim.receipt) {
-      // Only the server's clock tells which period the cost arrived in.
-      const { time } = claim.receipt;
-      if (time < period.start) this.lose(claim, owed);
-      if (time < period.start || time >= period.end) this.refund(claim.reversal(), name);
-    }
+    const claim = key.claim.another(key.owedAt(now), 'final');
+    if (claim.cost === 0) return;
+    await this.send(claim, name, (outcome) => {
+      if (outcome === 'unapplied')
+        for (const { amount, time } of key.debts) this.owe(claim, name, Math.ceil(amount), time);
+      else if (typeof outcome === 'string') this.lose(claim, claim.cost, outcome);
+    });
   }
 
-  /** A block that arrives twice ends at the same time, so it is the one thing that is sent again. */
+  private sendCorrection(correction: Correction, name: string): Promise<void> {
+    return this.send(correction.claim, name, (outcome) => this.conclude(correction, name, outcome));
+  }
+
+  /** A block that arrives twice ends at the same time, so it is sent again whatever became of it. */
   private async sendBlock(key: HeldKey, name: string, now: number): Promise<void> {
     if (key.blockedUntil <= now) return;
     const claim = key.claim.another(0);
     claim.blockMs = key.blockedUntil - now;
-    const failure = await this.send('block', claim, name, 0);
-    if (failure?.kind === 'bad-key') this.loseBlock(claim);
-    else if (failure) this.block(claim, name, key.blockedUntil);
+    const giveUp = (): void => this.observer.correctionLost(claim, 0, 'unknown');
+    this.sent.add(giveUp);
+    const failure = await this.sender.send('block', claim, name);
+    if (!this.sent.delete(giveUp) || !failure) return;
+    if (failure.kind === 'bad-key') this.observer.correctionLost(claim, 0, 'dropped');
+    else this.block(claim, name, key.blockedUntil);
   }
 
-  private async sendRefund(claim: Claim, name: string): Promise<void> {
-    if ((await this.send('refund', claim, name, -claim.cost))?.isRetriable)
-      this.refund(claim, name);
-  }
-
-  /** Reports a cost that cannot be sent again. Resolves with the failure, unless `close` came first. */
-  private async send(
-    operation: Operation,
-    claim: Claim,
-    name: string,
-    cost: number,
-  ): Promise<Failure | undefined> {
-    this.sent.set(claim, cost);
-    const failure = await this.sender.send(operation, claim, name);
-    if (!this.sent.delete(claim)) return undefined;
-    if (failure && !failure.isRetriable) this.lose(claim, cost);
-    return failure;
+  /** Resolves when the try is over. The listener may be told long after that. */
+  private async send(claim: Claim, name: string, tell: (outcome: Outcome) => void): Promise<void> {
+    const giveUp = (): void => tell('unknown');
+    this.sent.add(giveUp);
+    const failure = await this.sender.send('settle', claim, name);
+    if (!this.sent.delete(giveUp)) return;
+    if (failure) failure.trace(0, tell);
+    else tell(claim);
   }
 }

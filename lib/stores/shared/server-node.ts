@@ -5,6 +5,8 @@ import { logger, LogThrottle } from '../../log.js';
 import { type Budget, Claim, GLOBAL_KEY } from '../claim.js';
 import type { StoreSettings } from '../store.js';
 import { Batcher, type Recipient } from './batcher.js';
+import { Deadline } from './deadline.js';
+import { Doubts } from './doubts.js';
 import { Call, type Driver, PATIENCE } from './driver.js';
 import { Failure, reasonOf } from './failure.js';
 import type { KeyNames } from './key-name.js';
@@ -26,6 +28,7 @@ export class ServerNode {
   /** When the outage began, by `steadyClock`. */
   downSince = 0;
 
+  readonly doubts: Doubts;
   private readonly batcher: Batcher;
   private readonly wakingTime: () => number;
   private readonly throttle = new LogThrottle();
@@ -46,7 +49,8 @@ export class ServerNode {
     private readonly onRecovery: () => void,
   ) {
     this.wakingTime = wakingClock(settings.timeoutMs);
-    this.batcher = new Batcher(driver, settings.clock, {
+    this.doubts = new Doubts(() => !this.outage, settings.timeoutMs);
+    this.batcher = new Batcher(driver, settings.clock, this.doubts, {
       wakingTime: this.wakingTime,
       heard: () => (this.silentTicks = 0),
       failed: (error, call) => this.fail(error, call),
@@ -70,13 +74,15 @@ export class ServerNode {
   /** Resolves once the calls that are under way have ended, however they end. */
   async settled(): Promise<void> {
     if (!this.outage) await this.batcher.settled();
+    if (!this.outage && !this.doubts.isEmpty) await this.doubts.askAll();
   }
 
   /** Finds out now whether the node is up, with as much patience as for any call. */
   probe(): Promise<void> {
     if (this.isClosed) return Promise.resolve();
     clearTimeout(this.nextProbe);
-    return (this.probing ??= this.sendProbe().then((isAnswered) => {
+    return (this.probing ??= this.sendProbe().then(async (isAnswered) => {
+      if (isAnswered && !this.doubts.isEmpty) await this.resolveDoubts();
       this.probing = undefined;
       if (!this.outage || this.isClosed) return;
       if (isAnswered) this.recover();
@@ -88,6 +94,7 @@ export class ServerNode {
     this.isClosed = true;
     clearTimeout(this.nextProbe);
     if (this.outage) this.batcher.abandonUpTo(Infinity, 'away', this.outage.cause);
+    this.doubts.close();
   }
 
   private readonly tick = (): void => {
@@ -130,11 +137,16 @@ export class ServerNode {
     const claim = new Claim({ dryRun: false, onStoreError: 'deny' }, budget, this.probeKey, 1);
     const name = this.names.nameOf(claim);
     return new Promise((resolve) =>
-      this.send(this.driver.partitionOf(name), new Call('overrun', [claim], [name]), {
+      this.send(this.driver.partitionOf(name), new Call('settle', [claim], [name]), {
         answered: () => resolve(true),
         failed: ({ kind }) => resolve(kind === 'bad-key'),
       }),
     );
+  }
+
+  /** What comes of them then goes ahead of new calls. One that hangs does not prolong the outage. */
+  private resolveDoubts(): Promise<unknown> {
+    return Deadline.run(this.settings.timeoutMs, (deadline) => deadline.race(this.doubts.askAll()));
   }
 
   private probeSoon(): void {
@@ -146,6 +158,7 @@ export class ServerNode {
   private recover(): void {
     this.outage = undefined;
     this.onRecovery();
+    void this.doubts.askAll();
     this.settings.observer.cameUp(this.name);
   }
 

@@ -63,6 +63,11 @@ export class Servers {
     await Promise.all([...this.nodes.values()].map((node) => node.settled()));
   }
 
+  /** Those that have not said what became of some batch. */
+  inDoubt(): ServerNode[] {
+    return [...this.nodes.values()].filter(({ doubts }) => !doubts.isEmpty);
+  }
+
   close(): void {
     for (const node of this.nodes.values()) node.close();
     this.driver.close();

@@ -1,15 +1,18 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { type Clock, steadyClock } from '../../core/clock.js';
-import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
+import { andThen, both, type MaybePromise, type Pending } from '../../core/maybe-promise.js';
 import { type Claim, isRefused } from '../claim.js';
+import { isQuota } from '../holds/quota-claim.js';
 import { withMarkers } from '../markers.js';
-import type { Operation, Store, StoreHealth, StoreSettings } from '../store.js';
+import type { Operation } from '../operation.js';
+import type { Store, StoreHealth, StoreSettings } from '../store.js';
 import type { Recipient } from './batcher.js';
 import type { Deadline } from './deadline.js';
-import { Call, type Driver, PATIENCE } from './driver.js';
-import { type Failure, isDecision, isSettlement } from './failure.js';
+import { Call, type Driver, PATIENCE, SetupError } from './driver.js';
+import { type Failure, isDecision } from './failure.js';
 import { Fallback } from './fallback.js';
 import { FloodGate } from './flood-gate.js';
+import { HoldRenewer } from './hold-renewer.js';
 import { KeyNames } from './key-name.js';
 import { LastHeard } from './last-heard.js';
 import { Leases, needsLease } from './leases.js';
@@ -22,6 +25,10 @@ const LOCAL = '\0local';
 
 /** How often `flush` asks a node that has just gone down. */
 const FLUSH_PAUSE_MS = 50;
+
+function mayBeRenewed(claim: Claim): boolean {
+  return isQuota(claim) || needsLease(claim);
+}
 
 /** A call that somebody waits for. It is a class for the reason that `Call` is. */
 class PendingCall implements Recipient {
@@ -53,6 +60,7 @@ export class SharedStore implements Store {
   private readonly outbox: Outbox;
   private readonly fallback: Fallback;
   private readonly leases: Leases;
+  private readonly holds: HoldRenewer;
   /** Absent under the `clock` option, whose time need not pass. */
   private readonly floodGate: FloodGate | undefined;
 
@@ -65,6 +73,7 @@ export class SharedStore implements Store {
     this.servers = new Servers(driver, this.names, settings, () => {
       void this.outbox.drain();
       this.leases.renewDisrupted();
+      this.holds.renewAllDue();
     });
     const isUp = (name: string): boolean => !this.servers.nodeOfKey(name).outage;
     this.outbox = new Outbox(
@@ -80,13 +89,25 @@ export class SharedStore implements Store {
       { run: this.dispatch.bind(this), isUp: (claim) => isUp(this.names.nameOf(claim)) },
       this.clock,
     );
+    this.holds = new HoldRenewer(
+      { isUp, settle: (claim) => this.rerun('settle', [claim]) },
+      this.clock,
+    );
     this.floodGate = settings.clock ? undefined : new FloodGate(this.heard);
   }
 
+  get quotaObstacle(): string | undefined {
+    return this.driver.quotaObstacle;
+  }
+
   run(operation: Operation, claims: readonly Claim[], isWaiting?: boolean): MaybePromise<void> {
-    if (!claims.some(needsLease)) return this.dispatch(operation, claims, isWaiting);
-    if (operation === 'refund') return this.leases.release(claims);
-    return andThen(this.dispatch(operation, claims, isWaiting), () => this.leases.add(claims));
+    if (!claims.some(mayBeRenewed)) return this.dispatch(operation, claims, isWaiting);
+    const renewals = operation === 'settle' ? this.stopRenewing(claims) : this.prepare(claims);
+    const asking = renewals
+      ? renewals.then(() => this.dispatch(operation, claims))
+      : this.dispatch(operation, claims, isWaiting);
+    if (claims.every(({ spending }) => spending !== 'refundable')) return asking;
+    return andThen(asking, () => this.startRenewing(claims));
   }
 
   owe(claim: Claim, amount: number, time: number): void {
@@ -109,7 +130,8 @@ export class SharedStore implements Store {
     await this.servers.settled();
     await this.outbox.drain();
     while (!deadline.hasPassed) {
-      const nodes = new Set(this.outbox.waitingNames().map((name) => this.servers.nodeOfKey(name)));
+      const owed = this.outbox.waitingNames().map((name) => this.servers.nodeOfKey(name));
+      const nodes = new Set([...owed, ...this.servers.inDoubt()]);
       await Promise.all([...nodes].map((node) => node.probe()));
       await this.outbox.drain();
       const since = steadyClock() - this.settings.timeoutMs * PATIENCE;
@@ -120,13 +142,14 @@ export class SharedStore implements Store {
 
   close(): void {
     this.leases.close();
+    this.holds.close();
     this.servers.close();
     this.outbox.close();
   }
 
   /** Takes note of a call that its server has answered. */
-  hear({ operation, claims, names }: Call): void {
-    this.heard.hear(operation, claims, names, this.clock());
+  hear({ claims, names }: Call): void {
+    this.heard.hear(claims, names, this.clock());
   }
 
   watchForFlood({ claims, names }: Call, corrections: number | undefined): void {
@@ -144,7 +167,7 @@ export class SharedStore implements Store {
     if (failure.kind !== 'bad-key' || claims.length === 1) {
       return this.fallback.answer(call, failure);
     }
-    if (isSettlement(operation)) {
+    if (operation === 'settle') {
       const singles = claims.map(async (claim) => this.rerun(operation, [claim]));
       return Promise.all(singles).then(() => {});
     }
@@ -157,6 +180,36 @@ export class SharedStore implements Store {
     const isLeft = (_: unknown, index: number): boolean => !isKept[index];
     this.fallback.answer(new Call(operation, claims.filter(isLeft), names.filter(isLeft)), failure);
     return this.rerun(operation, kept);
+  }
+
+  /** @throws If the store would lose a quota that is among the claims. */
+  private prepare(claims: readonly Claim[]): void {
+    for (const claim of claims) {
+      if (!isQuota(claim)) continue;
+      const obstacle = this.driver.quotaObstacle;
+      if (obstacle && !claim.rule.dryRun) throw new SetupError(obstacle);
+      // A test's clock may have jumped past a hold's end while no timer ran.
+      if (this.settings.clock) this.holds.renewIfDue(this.names.nameOf(claim));
+    }
+  }
+
+  private startRenewing(claims: readonly Claim[]): void {
+    for (const claim of claims) {
+      if (isQuota(claim)) this.holds.add(claim, this.names.nameOf(claim));
+      else this.leases.add(claim);
+    }
+  }
+
+  /** A settle waits for the renewals that are under way, or it would name what has moved. */
+  private stopRenewing(claims: readonly Claim[]): Pending {
+    let renewals: Pending = undefined;
+    for (const claim of claims) {
+      const renewal = isQuota(claim)
+        ? this.holds.remove(claim, this.names.nameOf(claim))
+        : this.leases.remove(claim);
+      renewals = both(renewals, renewal);
+    }
+    return renewals;
   }
 
   private dispatch(
@@ -229,7 +282,7 @@ export class SharedStore implements Store {
     }
     await split.run({
       send: (partition, call) => this.send(partition, call),
-      refund: (claims) => this.rerun('refund', claims),
+      settle: (claims) => this.rerun('settle', claims),
       owe: this.owe.bind(this),
     });
     this.watchForFlood(whole, corrections);

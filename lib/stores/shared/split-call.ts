@@ -1,4 +1,5 @@
 import { type Claim, isRefused } from '../claim.js';
+import { hasId, isQuota } from '../holds/quota-claim.js';
 import { Call } from './driver.js';
 
 /** Bounds the work of one script or transaction. */
@@ -14,13 +15,13 @@ export interface Part {
 /** What a split call needs of its store. */
 export interface PartSender {
   send(partition: string, call: Call): unknown;
-  refund(claims: readonly Claim[]): unknown;
+  settle(claims: readonly Claim[]): unknown;
   owe(claim: Claim, amount: number, time: number): void;
 }
 
 /**
  * A call whose keys lie in several partitions. Its parts are made on copies of its claims, since a
- * charge has to be refundable until every part is known to fit.
+ * charge on a window has to be refundable until every part is known to fit.
  */
 export class SplitCall {
   readonly parts: Part[] = [];
@@ -43,14 +44,15 @@ export class SplitCall {
       }
       const copy = claim.copy();
       copy.clearAnswer();
-      if (whole.operation === 'charge' && claim.spending === 'final') copy.spending = 'refundable';
+      const needsReceipt = whole.operation === 'charge' && !isQuota(claim);
+      if (needsReceipt && claim.spending === 'final') copy.spending = 'refundable';
       part.claims.push(copy);
       part.names.push(whole.names[index]);
       return copy;
     });
   }
 
-  /** Sends every part. The parts of a charge are all taken back if one is refused or fails. */
+  /** Sends every part. If one is refused or fails, the others of a charge are taken back, and so is all on quotas. */
   async run(store: PartSender): Promise<void> {
     const { operation, claims } = this.whole;
     const results = await Promise.allSettled(
@@ -71,17 +73,21 @@ export class SplitCall {
   }
 
   private async takeBackUnlessAllFit(store: PartSender, hasFailed: boolean): Promise<void> {
-    const isVoid = hasFailed || isRefused(this.copies);
-    const allFit = this.copies.every(({ retryAfterMs }) => retryAfterMs === 0);
-    const charged = this.copies.filter(
-      ({ receipt, rule }) => receipt && (isVoid || (rule.dryRun && !allFit)),
+    const { copies } = this;
+    const { operation } = this.whole;
+    const isCharge = operation === 'charge';
+    const isVoid = hasFailed || (isCharge && isRefused(copies));
+    const allFit = !isCharge || copies.every(({ retryAfterMs }) => retryAfterMs === 0);
+    // A correction with an id is completed by its repeat.
+    const isReversible = (claim: Claim): boolean =>
+      isQuota(claim)
+        ? claim.amount > 0 && (isCharge || !hasId(claim))
+        : claim.receipt !== undefined;
+    const charged = copies.filter(
+      (claim) => isReversible(claim) && (isVoid || (claim.rule.dryRun && !allFit)),
     );
-    const reversals = charged.map((claim) => claim.reversal());
-    await store.refund(reversals);
-    charged.forEach((claim, index) => {
-      const reversal = reversals[index];
-      if (!reversal.degraded || reversal.amount > 0) claim.updateFrom(reversal);
-      claim.amount = 0;
-    });
+    const reversals = charged.map((claim) => claim.reversal(operation));
+    await store.settle(reversals);
+    charged.forEach((claim, index) => claim.takeBack(reversals[index]));
   }
 }

@@ -14,7 +14,8 @@ function ioClients(library) {
   const redis = (options) => opened(new (load(library).Redis)(options));
   return {
     single: ({ port }, options) => redis({ host, port, ...options }),
-    sentinel: ({ port, name }, options) => redis({ sentinels: [{ host, port }], name, ...options }),
+    sentinel: ({ port, name }, options) =>
+      redis({ sentinels: [{ host, port }], name, failoverDetector: true, ...options }),
     cluster: ({ port }, options) => opened(new (load(library).Cluster)([{ host, port }], options)),
   };
 }

@@ -17,12 +17,12 @@ export type Feature =
   | 'corrections'
   | 'bursts of calls'
   | 'clock steps back'
-  /** A reservation is closed before the period in which it was made ends. */
-  | 'timely settles'
+  /** Reservations under an id, which any process settles. */
+  | 'work ids'
+  /** A reservation is settled before anything else happens, at a cost above 0. */
+  | 'prompt settles'
   // Of processes.
-  | 'turns'
-  /** A process closes its reservations before another one does so much as look. */
-  | 'final turns';
+  | 'turns';
 
 /** All that the first release can do, so this does not grow with the package. */
 export const WINDOWS: Feature[] = [
@@ -39,6 +39,9 @@ export const DISORDER: Feature[] = ['bursts of calls', 'clock steps back'];
 const MONEY: Feature[] = [...WINDOWS, 'bucket bursts', 'endless limits', 'quotas', 'corrections'];
 
 export const QUOTAS: Feature[] = [...MONEY, ...DISORDER, 'changing zones', 'changing anchors'];
+
+/** A hold that has lapsed is back once the clock is, unless a write has dropped it meanwhile. */
+export const WORK_IDS: Feature[] = [...without(QUOTAS, 'clock steps back'), 'work ids'];
 
 /**
  * An alert has no fixed place in a burst, and a process asks for it only once in a period. So alerts

@@ -26,7 +26,15 @@ const BURST_VERBS = {
   resize: 1,
 };
 /** These start a few promise jobs after the call, so they are only ever made alone. */
-const LONE_VERBS = { extend: 6, block: 1, reset: 2, refund: 9, recordUsage: 6 };
+const LONE_VERBS = {
+  extend: 6,
+  block: 1,
+  reset: 2,
+  refund: 9,
+  recordUsage: 6,
+  hold: 15,
+  finish: 6,
+};
 
 export type Verb = keyof typeof BURST_VERBS | keyof typeof LONE_VERBS;
 type Drawn<T> = T extends fc.Arbitrary<infer Value> ? Value : never;
@@ -64,6 +72,8 @@ function steps(scale: Scale, features: Feature[]) {
   const inBurst = { ...BURST_VERBS };
   if (!features.includes('changing amounts')) inBurst.resize = 0;
   const weights = { ...inBurst, ...LONE_VERBS };
+  if (features.includes('prompt settles')) inBurst.reserve = 0;
+  if (!features.includes('work ids')) weights.hold = weights.finish = 0;
   if (!features.includes('resets')) weights.reset = 0;
   if (!features.includes('corrections')) weights.refund = weights.recordUsage = 0;
   const lone = fc.tuple(calls(weights, scale, features));
@@ -77,8 +87,7 @@ function steps(scale: Scale, features: Feature[]) {
       : scale.forwardMs,
     newZone: onlyWith(features, 'changing zones', maybe(fc.constantFrom(...ZONES), 6)),
     newAnchor: onlyWith(features, 'changing anchors', maybe(anchor, 20)),
-    // A final turn must be long enough for a reservation to be extended and settled in it.
-    passesTurn: onlyWith(features, 'turns', oneIn(features.includes('final turns') ? 5 : 2)),
+    passesTurn: onlyWith(features, 'turns', oneIn(2)),
     /** Made in one turn of the event loop. */
     calls: features.includes('bursts of calls') ? fc.oneof(often(11, lone), often(1, burst)) : lone,
   });
@@ -98,7 +107,8 @@ function scenarios(scale: Scale, features: Feature[], serial: number) {
   const kinds = features.includes('quotas') ? KINDS : ALGORITHMS;
   // The first limit goes through the kinds in order, so that a few scenarios have them all.
   const certain = [limitOf([kinds[serial % kinds.length]])];
-  if (features.includes('alerts')) certain.push(limitOf(PERIODS).filter((one) => !one.isEndless));
+  if (features.includes('alerts') || features.includes('work ids'))
+    certain.push(limitOf(PERIODS).filter((one) => !one.isEndless));
   const more = fc.array(limitOf(kinds), { maxLength: 3 - certain.length });
   return fc.record({
     features: fc.constant(features),

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { PolicyLimiter, RateLimitEvent, Reservation } from 'nestjs-token-limiter';
 import { expect } from 'vitest';
-import { type Call, isPeriod, type Scenario, type Step } from './generate.js';
+import { type Call, type Scenario, type Step } from './generate.js';
 import { type Plan, policyOf } from './policy.js';
 import type { Stage } from './stage.js';
 
@@ -39,7 +39,7 @@ class Player {
   private plan: Plan;
   private limiters: PolicyLimiter[] = [];
   /** A reservation stays with the process that made it, whoever has the turn. */
-  private readonly open: { reservation: Reservation; madeAt: number; isExtended?: true }[] = [];
+  private readonly open: { reservation: Reservation; isExtended?: true }[] = [];
   private readonly alerts: Extract<RateLimitEvent, { type: 'alert' }>[] = [];
 
   constructor(
@@ -60,12 +60,10 @@ class Player {
     );
     const moments: Moment[] = [];
     for (const step of steps) {
-      while (this.mustCloseBefore(step)) {
-        const [call] = step.calls;
-        const verb = (call.pick + this.open.length) % 4 === 0 ? 'cancel' : 'settle';
-        moments.push(await this.make([{ ...call, verb }]));
-      }
       this.prepare(step);
+      // A settle waits for a renewal of its hold, and would lose its place in a burst.
+      if (step.calls.length > 1 && features.includes('quotas'))
+        await Promise.all(CALLERS.slice(-2).map((each) => this.limiterOf(this.turn).usage(each)));
       moments.push(await this.make(step.calls));
     }
     for (const listener of listeners) listener.unsubscribe();
@@ -75,32 +73,17 @@ class Player {
   /** Asks what the calls have left behind, through the other process if that may look. */
   async look(calls: Call[], answers: unknown[]) {
     const { features, peekCost } = this.scenario;
-    const limiter = this.limiterOf(this.hasUnfinishedTurn ? this.turn : 1 - this.turn);
+    const limiter = this.limiterOf(1 - this.turn);
     // Another process must see what one has written. One alone must not mix its callers up.
     const caller = features.includes('turns') ? callerOf(calls[0]) : CALLERS[0];
     const after = features.includes('quotas')
-      ? await limiter.usage(caller)
+      ? (await limiter.usage(caller)).map((entry) => ({ ...entry, held: entry.held ?? 0 }))
       : this.stage.view(await limiter.peek(caller, { cost: peekCost }));
     const alerts = this.alerts
       .splice(0)
       .sort((a, b) => a.name.localeCompare(b.name) || a.share - b.share);
     const seen = { answers, after, alerts };
     return { now: this.stage.clock.now, turn: this.turn, calls, seen };
-  }
-
-  private get hasUnfinishedTurn() {
-    return this.open.length > 0 && this.scenario.features.includes('final turns');
-  }
-
-  private mustCloseBefore({ passesTurn, moveMs }: Step) {
-    if (passesTurn && this.hasUnfinishedTurn) return true;
-    const { features, limits } = this.scenario;
-    if (!features.includes('timely settles')) return false;
-    return this.open.some(({ reservation, madeAt }) => {
-      const ageMs = this.stage.clock.now + moveMs - madeAt;
-      const statuses = reservation.decision.limits;
-      return limits.some(({ kind }, at) => isPeriod(kind) && statuses[at].resetMs <= ageMs);
-    });
   }
 
   private prepare({ passesTurn, moveMs, newZone, newAnchor }: Step) {
@@ -116,9 +99,11 @@ class Player {
     // Reservations are listed in the order of the calls, since that of the answers may differ.
     const answers = results.map((result) => {
       if (typeof result !== 'object') return result;
-      if ('settle' in result) this.open.push({ reservation: result, madeAt: this.stage.clock.now });
+      if ('settle' in result) this.open.push({ reservation: result });
       return this.stage.view('settle' in result ? result.decision : result);
     });
+    if (this.scenario.features.includes('prompt settles'))
+      await this.open.pop()?.reservation.settle(1 + (calls[0].pick % 40));
     return this.look(calls, answers);
   }
 
@@ -133,6 +118,12 @@ class Player {
       case 'consume':
       case 'reserve':
         return limiter[verb](caller, { cost }).catch(decisionOfRefusal);
+      case 'hold': {
+        const holdFor = `${1 + (pick % 50)}h`;
+        return limiter.reserve(caller, { cost, id: pick % 30, holdFor }).catch(decisionOrSettled);
+      }
+      case 'finish':
+        return limiter.settle(caller, { cost: pick % 7 === 0 ? 0 : cost, id: pick % 30 });
       case 'recordUsage':
         return limiter.recordUsage(caller, { cost, id });
       case 'refund': {
@@ -171,6 +162,10 @@ class Player {
   private dateIn(ms: number | undefined) {
     return ms === undefined ? undefined : new Date(this.stage.clock.now + ms);
   }
+}
+
+function decisionOrSettled(error: Error) {
+  return error.message.includes('has been settled') ? 'settled' : decisionOfRefusal(error);
 }
 
 /** By name, since each version has a class of its own. */

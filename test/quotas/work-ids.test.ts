@@ -1,0 +1,153 @@
+import { hash } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
+import { MemoryStore } from 'nestjs-token-limiter';
+import { describe, expect, it } from 'vitest';
+import { MARCH, monthly, startPlan } from './support.js';
+
+const job = { cost: 40, id: 'job', holdFor: '2h' };
+
+describe('bad input changes nothing', () => {
+  it.each([
+    [{ holdFor: undefined }, 'id needs holdFor'],
+    [{ id: undefined }, 'holdFor needs an id'],
+    [{ id: '' }, 'id must be a string or a number'],
+    [{ id: null }, 'id must be a string or a number'],
+    [{ id: { job: 7 } }, 'id must be a string or a number'],
+    [{ id: Number.NaN }, 'id must be a string or a number'],
+    [{ holdFor: '8d' }, "holdFor must be at most '7d'"],
+    [{ holdFor: 7200 }, 'holdFor is 7200, with no unit'],
+    [{ holdFor: '0s' }, 'holdFor must be whole milliseconds'],
+  ])('in a reserve with %j', async (change, message) => {
+    const { limiter, used } = await startPlan(monthly(100));
+    const reserving = limiter.reserve('plan', 'ann', { ...job, ...change } as any);
+    await expect(reserving).rejects.toThrow(message);
+    expect(await used()).toEqual([0]);
+  });
+
+  it.each([
+    [{ cost: 5 }, 'id must be a string or a number'],
+    [{ id: 'job' }, 'cost must be a finite number'],
+    [{ id: 'job', cost: -1 }, 'cost must be a finite number'],
+    [{ id: 'job', cost: { images: 1 } }, "in the unit 'tokens'"],
+    [{ id: 'job', cost: 5, holdFor: '1h' }, 'holdFor'],
+  ])('in a settle with %j', async (options, message) => {
+    const { limiter, charges } = await startPlan(monthly(100));
+    await limiter.reserve('plan', 'ann', job);
+    await expect(limiter.settle('plan', 'ann', options as any)).rejects.toThrow(message);
+    expect([await limiter.usage('plan', 'ann'), charges]).toMatchObject([
+      [{ used: 40, held: 40 }],
+      [],
+    ]);
+  });
+
+  const hourly = { key: 'user', limit: 100, window: '1h' };
+
+  it.each([hourly, () => hourly])('on a policy with no quota', async (policy) => {
+    const { limiter, used } = await startPlan(policy);
+    const caller = { user: { id: 'ann' } };
+    const message = "The policy 'plan' has no quota";
+    await expect(limiter.reserve('plan', caller, job)).rejects.toThrow(message);
+    await expect(limiter.settle('plan', caller, { cost: 1, id: 1 })).rejects.toThrow(message);
+    expect(await used(caller)).toEqual([0]);
+  });
+
+  it('in a consume, which holds nothing', async () => {
+    const { limiter, used } = await startPlan(monthly(100));
+    await expect(limiter.consume('plan', 'ann', job)).rejects.toThrow("'id'");
+    expect(await used()).toEqual([0]);
+  });
+});
+
+it('an id is the same as a number, as text and as an ObjectId, and a global quota needs no caller', async () => {
+  const { limiter } = await startPlan(monthly(100, { key: 'global' }));
+  await limiter.reserve('plan', { cost: '40', id: 7, holdFor: ' 2 hours ' });
+  expect(await limiter.settle('plan', { cost: 5, id: '7' })).toBe(true);
+  expect(await limiter.settle('plan', { cost: 5, id: { toHexString: () => '7' } })).toBe(false);
+  expect(await limiter.usage('plan')).toMatchObject([{ used: 5, held: 0 }]);
+});
+
+it.each([
+  ['the module', monthly(100), { skip: ({ user }) => user.isStaff }],
+  ['the quota', monthly(100, { skip: ({ user }) => user.isStaff }), {}],
+  ['a policy function', ({ user }) => (user.isStaff ? [] : monthly(100)), {}],
+])('work for a caller whom %s exempts is neither held nor charged', async (_, plan, options) => {
+  const { limiter, used } = await startPlan(plan, options);
+  const staff = { user: { id: 'ann', isStaff: true } };
+  await limiter.reserve('plan', staff, job);
+  expect(await limiter.settle('plan', staff, { cost: 5, id: job.id })).toBe(true);
+  expect(await used({ user: { id: 'ann' } })).toEqual([0]);
+});
+
+it('a dry run turns no id away, and counts it once', async () => {
+  const { limiter, used } = await startPlan(monthly(100, { dryRun: true }));
+  await limiter.reserve('plan', 'ann', job);
+  await (await limiter.reserve('plan', 'ann', job)).settle(5);
+  await (await limiter.reserve('plan', 'ann', job)).settle(6);
+  expect(await used()).toEqual([5]);
+});
+
+it('a call waits for holds past their hint of a second, and goes when one is settled', async () => {
+  const { limiter } = await startPlan(monthly(100));
+  const first = await limiter.reserve('plan', 'ann', { cost: 90 });
+  const second = limiter.reserve('plan', 'ann', { cost: 90, maxWait: '900ms' });
+  await setImmediate();
+  await first.settle(10);
+  expect((await second).decision).toMatchObject({ allowed: true, remaining: 0 });
+});
+
+describe('a charge', () => {
+  it('has the kind and the meta of its call, the time, and an id of its own', async () => {
+    const { limiter, charges } = await startPlan(monthly(100));
+    await limiter.consume('plan', 'ann', { cost: 1, meta: 'consume' });
+    await limiter.tryConsume('plan', 'ann', { cost: 1, meta: 'tryConsume' });
+    await (await limiter.reserve('plan', 'ann', { cost: 9, meta: 'reserve' })).settle(1);
+    await limiter.settle('plan', 'ann', { cost: 1, id: 1, meta: 'settle' });
+    await limiter.settle('plan', 'bob', { cost: 1, id: 1 });
+    await limiter.recordUsage('plan', 'ann', { cost: 1, id: 1, meta: { job: 7 } });
+    await limiter.refund('plan', 'ann', { cost: 1, id: 1, meta: 'refund' });
+    expect(charges.map(({ kind, meta }) => [kind, meta])).toEqual([
+      ['call', 'consume'],
+      ['call', 'tryConsume'],
+      ['call', 'reserve'],
+      ['call', 'settle'],
+      ['call', undefined],
+      ['record', { job: 7 }],
+      ['refund', 'refund'],
+    ]);
+    expect(new Set(charges.map(({ id }) => id)).size).toBe(7);
+    for (const { id, time } of charges) {
+      expect(id).toMatch(/^[\w-]{1,100}$/);
+      expect(time).toEqual(new Date(MARCH));
+    }
+  });
+
+  it('keeps the id that ledgers have stored, in any process and by either way of settling', async () => {
+    const ids = [];
+    for (const isByService of [true, false]) {
+      const { limiter, charges } = await startPlan(monthly(100));
+      const reservation = await limiter.reserve('plan', { user: { id: 'ann' } }, job);
+      if (isByService) await limiter.settle('plan', 'ann', { cost: 5, id: job.id });
+      else await reservation.settle(5);
+      await limiter.recordUsage('plan', 'ann', { cost: 1, id: job.id });
+      ids.push(charges.map(({ id }) => id));
+    }
+    const hashOf = (parts: unknown[]) => hash('sha256', `=${JSON.stringify(parts)}`, 'base64url');
+    const expected = [
+      hashOf(['call', ['["policy plan","ann"]'], 'job']),
+      hashOf(['record', ['plan'], ['ann'], 'job']),
+    ];
+    expect(ids).toEqual([expected, expected]);
+  });
+});
+
+it('a memory store forgets its oldest ids once it is full, and says so', async () => {
+  const { limiter, logs } = await startPlan(monthly(1000), {
+    store: new MemoryStore({ maxKeys: 10 }),
+  });
+  const settle = (id: number) => limiter.settle('plan', 'ann', { cost: 1, id });
+  for (let id = 0; id < 10; id++) await settle(id);
+  expect([await settle(0), logs.warn]).toEqual([false, []]);
+  await settle(10);
+  expect([await settle(1), await settle(0)]).toEqual([false, true]);
+  expect(logs.warn).toEqual([expect.stringContaining('Raise maxKeys')]);
+});
