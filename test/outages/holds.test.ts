@@ -30,7 +30,7 @@ async function start(api: Limit | Limit[] = BALANCE, more: RateLimitOptions = {}
      * The next write is decided, and then hangs. Gives what lets it arrive, which it does unless
      * another writer has changed one of its records.
      */
-    hangNextWrite() {
+    hangNextWrite: () => {
       const usual = backend.update;
       let arrive!: () => boolean;
       backend.update = (keys, decide) => {

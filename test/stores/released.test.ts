@@ -2,6 +2,7 @@ import * as current from 'nestjs-token-limiter';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { fakeClock } from '../support/app.js';
 import { perMinute } from '../support/controllers.js';
+import { loadRelease } from '../support/released-package.mjs';
 import {
   ALERTS,
   type Feature,
@@ -17,7 +18,7 @@ import { reachOf } from '../support/workload/reach.js';
 import { wholeDecision } from '../support/workload/stage.js';
 import { grantAsReleased, optionsOn, startVersion } from './released-apps.js';
 import { browse, shopOf } from './released-shop.js';
-import { hasReleases, loadRelease, RELEASES } from './releases.js';
+import { hasReleases, RELEASES } from './releases.js';
 import { describeServers } from './support/backends.js';
 
 /**

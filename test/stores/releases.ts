@@ -1,7 +1,5 @@
-import { execFileSync, spawnSync } from 'node:child_process';
-import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { spawnSync } from 'node:child_process';
+import { git } from '../support/released-package.mjs';
 import type { Stage } from '../support/workload/stage.js';
 import type { ServerKind } from './support/backends.js';
 
@@ -53,37 +51,10 @@ export const RELEASES: Release[] = [
   },
 ];
 
-const root = fileURLToPath(new URL('../..', import.meta.url));
-/** From inside node_modules it finds the same Nest as the tests do. */
-const cache = join(root, 'node_modules/.cache/nestjs-token-limiter');
-const git = (...args: string[]) => execFileSync('git', args, { cwd: root, maxBuffer: 1e8 });
-
 /** False in a shallow clone, and in a copy without its history. */
 export const hasReleases = RELEASES.every(
-  ({ commit }) => spawnSync('git', ['cat-file', '-e', commit], { cwd: root }).status === 0,
+  ({ commit }) => spawnSync('git', ['cat-file', '-e', commit]).status === 0,
 );
-
-function build(commit: string, folder: string) {
-  mkdirSync(cache, { recursive: true });
-  const draft = mkdtempSync(`${folder}-`);
-  try {
-    const input = git('archive', commit, 'lib', 'package.json', 'tsconfig.json');
-    execFileSync('tar', ['-x'], { cwd: draft, input });
-    const tsc = join(root, 'node_modules/.bin/tsc');
-    execFileSync(tsc, ['-p', 'lib/tsconfig.esm.json', '--noCheck'], { cwd: draft });
-    // Another run may have built it meanwhile.
-    if (!existsSync(folder)) renameSync(draft, folder);
-  } finally {
-    rmSync(draft, { recursive: true, force: true });
-  }
-}
-
-/** The released package, built on first use. */
-export async function loadRelease({ commit }: Release) {
-  const folder = join(cache, commit);
-  if (!existsSync(folder)) build(commit, folder);
-  return import(pathToFileURL(join(folder, 'dist/esm/index.js')).href);
-}
 
 export function manualOf({ commit, pages }: Release, topic: keyof Release['pages']) {
   return git('show', `${commit}:${pages[topic]}`).toString();

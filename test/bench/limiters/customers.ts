@@ -1,4 +1,4 @@
-import { MemoryStore, type Policy } from 'nestjs-token-limiter';
+import type { Policy } from 'nestjs-token-limiter';
 import { isAdmitted, startModule } from './start-service.js';
 import type { Budget, LimiterSetup, Subject } from './subject.js';
 
@@ -30,8 +30,7 @@ export async function open({ work, store }: LimiterSetup, { limit }: Budget): Pr
           }),
         }
       : { ...shared, limit: allowanceOf, algorithm: 'fixed-window', window: '30d' };
-  const options = { policies: { plan }, store: new MemoryStore() };
-  const { service } = await startModule(store ?? 'memory', options);
+  const { service } = await startModule(store ?? 'memory', { policies: { plan } });
 
   const customers = new Map<string, Customer>();
   const signUp = (id: string): Customer => {

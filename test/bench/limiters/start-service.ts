@@ -1,18 +1,7 @@
 import 'reflect-metadata';
 import { NestFactory } from '@nestjs/core';
-import {
-  type Decision,
-  LimiterFactory,
-  LimiterService,
-  MongoStore,
-  MySqlStore,
-  PostgresStore,
-  RateLimitException,
-  RateLimitModule,
-  type RateLimitOptions,
-  RedisStore,
-  SqliteStore,
-} from 'nestjs-token-limiter';
+import * as current from 'nestjs-token-limiter';
+import { type Decision, RateLimitException, type RateLimitOptions } from 'nestjs-token-limiter';
 import {
   type Client,
   clusterClient,
@@ -25,31 +14,40 @@ import {
 } from './clients.js';
 import type { StoreName } from './subject.js';
 
-const postgres = async (on: Client, table: string) =>
-  new PostgresStore(await postgresPool(on), { table });
-const mysql = async (on: Client, table: string) => new MySqlStore(await mysqlPool(on), { table });
+type Package = typeof current;
 
-const STORES = {
-  memory: async () => undefined,
-  redis: async () => new RedisStore(await redisClient('ioredis'), { prefix: `${OWN_NAME}:` }),
-  cluster: async () => new RedisStore(await clusterClient('ioredis'), { prefix: `${OWN_NAME}:` }),
-  postgres,
-  postgres_away: postgres,
-  mariadb: mysql,
-  mysql,
-  mongodb: async (on: Client, collection: string) =>
-    new MongoStore((await mongoClient(on)).db(), { collection }),
-  sqlite: async () => new SqliteStore(await sqliteDatabase()),
-};
+function storesOf(version: Package) {
+  const { MemoryStore, MongoStore, MySqlStore, PostgresStore, RedisStore, SqliteStore } = version;
+  const postgres = async (on: Client, table: string) =>
+    new PostgresStore(await postgresPool(on), { table });
+  const mysql = async (on: Client, table: string) => new MySqlStore(await mysqlPool(on), { table });
+  return {
+    memory: async () => new MemoryStore(),
+    redis: async () => new RedisStore(await redisClient('ioredis'), { prefix: `${OWN_NAME}:` }),
+    cluster: async () => new RedisStore(await clusterClient('ioredis'), { prefix: `${OWN_NAME}:` }),
+    postgres,
+    postgres_away: postgres,
+    mariadb: mysql,
+    mysql,
+    mongodb: async (on: Client, collection: string) =>
+      new MongoStore((await mongoClient(on)).db(), { collection }),
+    sqlite: async () => new SqliteStore(await sqliteDatabase()),
+  };
+}
 
 /** The module as an app gets it, on a client with default settings. */
-export async function startModule(store: StoreName, options: RateLimitOptions, space = OWN_NAME) {
-  const module = RateLimitModule.forRoot({
+export async function startModule(
+  store: StoreName,
+  options: RateLimitOptions,
+  space = OWN_NAME,
+  version: Package = current,
+) {
+  const module = version.RateLimitModule.forRoot({
     ...options,
-    store: (await STORES[store]({ store }, space)) ?? options.store,
+    store: await storesOf(version)[store]({ store }, space),
   });
   const app = await NestFactory.createApplicationContext(module, { logger: ['error', 'warn'] });
-  return { service: app.get(LimiterService), factory: app.get(LimiterFactory) };
+  return { service: app.get(version.LimiterService), factory: app.get(version.LimiterFactory) };
 }
 
 /** Throws on anything but a decision that the store made and counted. */

@@ -6,7 +6,17 @@ export type StoreName = 'memory' | ServerName;
 /** A limiter to call in code. Each file in this folder reads the fields that concern it. */
 export interface LimiterSetup {
   limiter:
-    'core' | 'service' | 'customers' | 'express-rate-limit' | 'limiter' | 'flexible' | 'floor';
+    | 'core'
+    | 'service'
+    | 'customers'
+    | 'express-rate-limit'
+    | 'limiter'
+    | 'flexible'
+    | 'floor'
+    | 'version';
+  /** The release to run in the place of this code. */
+  commit?: string;
+  isQuota?: boolean;
   algorithm?: Algorithm;
   store?: StoreName;
   /** A Redis client's name, or the size of a database's pool. */

@@ -14,6 +14,7 @@ export const LABELS: Record<LimiterSetup['limiter'], string> = {
   limiter: '`limiter` buckets in a Map',
   flexible: 'rate-limiter-flexible',
   floor: 'the floor',
+  version: 'ours',
 };
 
 export type Calling = Traffic & Omit<LimiterSetup, 'limiter'>;

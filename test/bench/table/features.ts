@@ -39,6 +39,62 @@ const quotas: Group = {
   })),
 };
 
+const RELEASE = { label: '0.2.0', commit: 'e330568' };
+
+const HOLD_WORK: [name: string, work: Partial<Calling>, ratio: number][] = [
+  ['reserve-settle', { isQuota: true, work: 'reserve-settle' }, 2],
+  ['charge', { isQuota: true }, 1.3],
+  ['window-reserve-settle', { work: 'reserve-settle' }, 1],
+  ['window-charge', {}, 1],
+];
+
+function besideRelease(name: string, traffic: Calling, ratio?: number, processes?: number): Row {
+  const of = (label: string, more?: object) => {
+    const setup = { ...traffic, ...more, limiter: 'version' } as const;
+    return processes
+      ? contender(label, 'processes', { ...setup, processes })
+      : contender(label, 'throughput', setup);
+  };
+  return {
+    name,
+    unit: 'time',
+    ours: of('ours'),
+    peers: [of(RELEASE.label, { commit: RELEASE.commit })],
+    goal: ratio ? { ratio } : undefined,
+    needs: traffic.store as Row['needs'],
+  };
+}
+
+const holds: Group = {
+  title: 'Holds, beside the release that had none',
+  note:
+    'The time of a call from 64 callers, on 1,000 keys in random order or on one. It is a reserve ' +
+    'and its settle, or a plain charge, on a monthly quota or a sliding window. In memory there is ' +
+    'one caller. 1 ms away, four processes have 16 callers and 250 keys each.',
+  warmUps: 8,
+  rounds: 9,
+  starts: 2,
+  rows: [
+    ...(['redis', 'postgres'] as const).flatMap((store) =>
+      Object.entries({ many: 1000, hot: 1 }).flatMap(([spread, keys]) =>
+        HOLD_WORK.map(([name, work, ratio]) => {
+          const traffic = { store, keys, callers: 64, isRandom: true, ...work };
+          return besideRelease(`holds/${store}/${spread}/${name}`, traffic, ratio);
+        }),
+      ),
+    ),
+    ...HOLD_WORK.slice(0, 2).flatMap(([name, work]) => [
+      besideRelease(`holds/memory/many/${name}`, { keys: 1000, isRandom: true, ...work }),
+      besideRelease(
+        `holds/postgres_away/many/${name}`,
+        { store: 'postgres_away', keys: 250, callers: 16, ...work },
+        undefined,
+        4,
+      ),
+    ]),
+  ],
+};
+
 const calls: Group = {
   title: 'Corrections, lists of policies and fair waiting',
   note:
@@ -96,4 +152,4 @@ const llm: Group = {
   ],
 };
 
-export const features = [quotas, calls, llm];
+export const features = [quotas, holds, calls, llm];
