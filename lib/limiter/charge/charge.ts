@@ -14,6 +14,7 @@ import { LimitCharge } from './limit-charge.js';
 import { type Accuracy, type Facts, isFinal } from './owed.js';
 import { QuotaCharge } from './quota-charge.js';
 import { Statement, timeOf } from './statement.js';
+import type { Listing } from './unsettled.js';
 
 export const ACTUAL_COST = 'The actual cost';
 
@@ -42,8 +43,7 @@ export class Charge {
   private cost: unknown = undefined;
   /** Whether its estimate is for a handler that has not started. */
   private awaitsHandler: boolean;
-  /** Whether it may be among the engine's unsettled charges. Looking there slows a reserve by 2%. */
-  private isListed = false;
+  private listing: Listing | undefined = undefined;
   private statement: Statement | undefined = undefined;
   /** The latest operation, if any had to wait for the store. The next one waits for it. */
   private latest: Promise<unknown> | undefined = undefined;
@@ -208,7 +208,7 @@ export class Charge {
   /** Tells the store, `charges$` and the alerts of what is final, and has the rest waited for. */
   review(): Pending {
     if (this.isWatched) return this.announce();
-    if (this.isListed) this.engine.unsettled.note(this, false);
+    if (this.listing) this.engine.unsettled.unlist(this.listing);
   }
 
   private announce(): Pending {
@@ -224,7 +224,8 @@ export class Charge {
       isCostOpen ||= isLimitFinal ? !limit.isTaken : limit.rule.takesCost;
     }
     if (origin.ticket) isOpen &&= limits.some(({ isWatched }) => isWatched);
-    engine.unsettled.note(this, (this.isListed = isOpen));
+    if (isOpen) this.listing = engine.unsettled.list(this, this.listing);
+    else if (this.listing) engine.unsettled.unlist(this.listing);
     if (engine.reporter.wantsCharges && !isCostOpen) this.emit();
     let asking: Pending = undefined;
     for (const limit of limits) {

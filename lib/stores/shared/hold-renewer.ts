@@ -48,7 +48,7 @@ export class HoldRenewer {
     if (!hold || this.isClosed) return;
     if (!this.timer) this.schedule();
     let own = this.keys.get(name);
-    if (!own) this.keys.set(name, (own = new OwnHolds(claim)));
+    if (!own) this.keys.set(name, (own = new OwnHolds(claim.another(0))));
     own.takenAt.set(hold, this.now());
     own.isIncomplete ||= hold.until === 0;
   }
@@ -58,7 +58,6 @@ export class HoldRenewer {
     const own = releases.length > 0 ? this.keys.get(name) : undefined;
     if (!own) return;
     for (const hold of releases) own.takenAt.delete(hold);
-    if (own.takenAt.size === 0 && !own.renewal) this.keys.delete(name);
     return own.renewal;
   }
 
@@ -66,9 +65,11 @@ export class HoldRenewer {
   renewIfDue(name: string): void {
     const own = this.keys.get(name);
     if (!own || own.renewal) return;
-    const oldest = own.takenAt.values().next().value as number;
+    const oldest = own.takenAt.values().next().value;
+    // A key is forgotten only here, since one that has just had a hold will soon have another.
+    if (oldest === undefined) return void this.keys.delete(name);
     const isDue = own.isIncomplete || this.now() - oldest >= RENEW_AFTER_MS;
-    if (isDue && this.sender.isUp(name)) own.renewal = this.renew(own, name);
+    if (isDue && this.sender.isUp(name)) own.renewal = this.renew(own);
   }
 
   renewAllDue(): void {
@@ -99,7 +100,7 @@ export class HoldRenewer {
     });
   }
 
-  private async renew(own: OwnHolds, name: string): Promise<void> {
+  private async renew(own: OwnHolds): Promise<void> {
     const holds = [...own.takenAt.keys()];
     const claim = own.claim.another(holds.reduce((sum, { amount }) => sum + amount, 0));
     claim.releases = holds.map((hold) => ({ ...hold }));
@@ -112,6 +113,5 @@ export class HoldRenewer {
     }
     own.isIncomplete ||= claim.degraded;
     own.renewal = undefined;
-    if (own.takenAt.size === 0) this.keys.delete(name);
   }
 }
