@@ -26,10 +26,11 @@ const NEED_OWN_PROCESS = [
   'test/tools/replay.test.ts',
   'test/transports/{behaviours,graphql,kafka,nest-internals}.test.ts',
 ];
-/** Hostile input, the soak, other versions of Node, a broker and a browser. */
+/** Hostile input, the soak, the second simulation, other versions of Node, a broker and a browser. */
 const LEFT_TO_MATRIX = [
   'test/hostile/{input,memory}.test.ts',
   'test/tools/commands.test.ts',
+  'test/faults/mixed-calls.test.ts',
   'test/stores/node-sqlite.test.ts',
   'test/integrations/{rabbitmq,sample-page}.test.ts',
 ];

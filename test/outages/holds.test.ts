@@ -31,7 +31,7 @@ async function start(api: Limit | Limit[] = BALANCE, more: RateLimitOptions = {}
      * another writer has changed one of its records.
      */
     hangNextWrite: () => {
-      const usual = backend.update;
+      const usual = backend.update.bind(backend);
       let arrive!: () => boolean;
       backend.update = (keys, decide) => {
         backend.update = usual;
@@ -204,7 +204,7 @@ describe('a settle', () => {
     const update = backend.update.bind(backend);
     backend.update = (keys, decide) => {
       if (!keys[0]?.startsWith('lane:')) return update(keys, decide);
-      [backend.update, backend.state] = [update, 'losing'];
+      Object.assign(backend, { update, state: 'losing' });
       return update(keys, decide);
     };
     await comeBack();

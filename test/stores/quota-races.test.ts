@@ -1,7 +1,14 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { expect, it, onTestFinished } from 'vitest';
-import { ALL_SERVERS, describeServers, startOn, type Target } from './support/backends.js';
+import {
+  ALL_SERVERS,
+  DATABASES,
+  describeServers,
+  startOn,
+  type Target,
+} from './support/backends.js';
+import { recordsOf } from './support/databases.js';
 import { startProxy } from './support/proxy.js';
 
 const SKEWS_MS = [-90_000, -30_000, 30_000, 90_000];
@@ -48,7 +55,9 @@ const WRITES: Record<string, RegExp> = {
   MongoDB: /commitTransaction/,
 };
 
-describeServers(KINDS, ({ kind, target }) => {
+describeServers(KINDS, (backend) => {
+  const { kind, target } = backend;
+
   it('overspends no period and alerts once, in four processes whose clocks are a minute apart', async () => {
     const where = target();
     const ask = await startWorkers(SKEWS_MS.map(() => where));
@@ -111,5 +120,34 @@ describeServers(KINDS, ({ kind, target }) => {
     expect(firsts).toBeLessThanOrEqual(20);
     expect(firsts).toBeGreaterThanOrEqual(20 - lostReplies);
     expect(lostReplies).toBeGreaterThanOrEqual(write ? 2 : 0);
+  }, 120_000);
+
+  it('gives the last unit to one of two holds and two plain charges, in four processes', async () => {
+    const where = target();
+    const ask = await startWorkers(SKEWS_MS.map(() => where));
+    const limit = { key: 'user', limit: 1, period: 'lifetime' } as const;
+    const callers = Array.from({ length: 150 }, (_, index) => `caller-${index}`);
+    expect(sum(await ask('grab', { name: 'plan', limit, callers }))).toBe(callers.length);
+  }, 120_000);
+
+  it('keeps every record of a global quota small, under 10,000 holds and 5,000 with ids', async () => {
+    const where = target();
+    const ask = await startWorkers(SKEWS_MS.map(() => where));
+    const limit = { key: 'global', limit: 1e12, period: 'lifetime' } as const;
+    await ask('hold', { name: 'plan', limit, plain: 2500, withIds: 1250 });
+
+    const { factory, client } = await startOn(where);
+    const usage = await factory.create('plan', limit).usage();
+    expect(usage).toMatchObject([{ used: 15e9, held: 15e9 }]);
+
+    const sizesOn = async (node: any) => {
+      const keys: string[] = await node.keys(`*${where.space}*`);
+      return Promise.all(keys.map((key) => node.strlen(key)));
+    };
+    const sizes = DATABASES.includes(kind)
+      ? (await recordsOf(backend, where).all()).map(({ data }) => data.length)
+      : (await Promise.all((client.nodes?.('master') ?? [client]).map(sizesOn))).flat();
+    expect(sizes.length).toBeGreaterThan(5000);
+    expect(Math.max(...sizes)).toBeLessThan(4096);
   }, 120_000);
 });

@@ -89,6 +89,35 @@ export interface Backend {
   target: (changes?: Target) => Target;
 }
 
+function backendOn(kind: ServerKind): Backend {
+  const { libraries, topology } = SERVERS[kind];
+  const backend: Backend = {
+    kind,
+    libraries,
+    server: undefined,
+    target: (changes) => ({
+      library: libraries[0],
+      topology,
+      port: backend.server.port,
+      name: backend.server.name,
+      space: `limits_${randomUUID().slice(0, 8)}`,
+      ...changes,
+    }),
+  };
+  return backend;
+}
+
+/** Whether this run covers a kind of server in the present test file. */
+export const isCovered = (kind: ServerKind) =>
+  runsOn(kind, SERVERS[kind].needs, expect.getState().testPath);
+
+/** A server that is stopped when the test ends, for a test that has several at once. */
+export async function startBackend(kind: ServerKind) {
+  const backend = Object.assign(backendOn(kind), { server: await SERVERS[kind].start() });
+  onTestFinished(() => backend.server.stop());
+  return backend as Backend;
+}
+
 /**
  * Declares a suite for each kind of server, which is skipped unless this run covers it.
  *
@@ -100,23 +129,10 @@ export function describeServers(
   lifetime: 'suite' | 'test' = 'suite',
 ) {
   for (const kind of kinds) {
-    const { needs, libraries, topology, start } = SERVERS[kind];
-    describe.runIf(runsOn(kind, needs, expect.getState().testPath))(`on ${kind}`, () => {
-      const backend: Backend = {
-        kind,
-        libraries,
-        server: undefined,
-        target: (changes) => ({
-          library: libraries[0],
-          topology,
-          port: backend.server.port,
-          name: backend.server.name,
-          space: `limits_${randomUUID().slice(0, 8)}`,
-          ...changes,
-        }),
-      };
+    describe.runIf(isCovered(kind))(`on ${kind}`, () => {
+      const backend = backendOn(kind);
       const startServer = async () => {
-        backend.server = await start();
+        backend.server = await SERVERS[kind].start();
       };
       if (lifetime === 'suite') {
         beforeAll(startServer);

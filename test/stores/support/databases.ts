@@ -57,7 +57,7 @@ export function recordsOf({ kind, server }: Backend, where: Target) {
           expiresAt: expiresAt === null ? null : Number(expiresAt),
           data: String(data),
         }))
-        .filter(({ key }) => /^[\w-]{22}:[\w-]{11}(\/|$)/.test(key))
+        .filter(({ key }) => /^[\w-]{22}:[\w-]{11}([/:]|$)/.test(key))
         .sort((a, b) => (a.key < b.key ? -1 : 1));
     },
     setData: (key: string, data: string) =>

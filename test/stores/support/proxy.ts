@@ -2,8 +2,11 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { onTestFinished } from 'vitest';
 
-/** What happens to a message that matches: it never arrives, or its answer never does. */
-type Fault = 'lose-request' | 'lose-reply';
+/**
+ * What happens to a message that matches: it never arrives, or its answer never does, or it waits
+ * until `restore` while other connections carry on.
+ */
+type Fault = 'lose-request' | 'lose-reply' | 'delay-request';
 
 /** A loopback relay to a test's own server, which can do to a connection what a network does. */
 export async function startProxy(serverPort: number) {
@@ -12,6 +15,7 @@ export async function startProxy(serverPort: number) {
   let state: 'open' | 'refusing' | 'swallowing' = 'open';
   let delayMs = 0;
   let stalled: (() => void)[] | undefined;
+  let delayed: (() => void)[] = [];
 
   const pass = (step: () => void): void => {
     if (stalled) stalled.push(step);
@@ -27,17 +31,20 @@ export async function startProxy(serverPort: number) {
       for (const socket of [client, server]) socket.destroy();
     };
     cuts.add(cut);
-    for (const socket of [client, server]) socket.on('error', cut).on('close', () => pass(cut));
     let fault: Fault | void;
+    const inTurn = (step: () => void) =>
+      fault === 'delay-request' ? delayed.push(step) : pass(step);
+    for (const socket of [client, server]) socket.on('error', cut).on('close', () => inTurn(cut));
     let isDead = false;
     const forward = (to: Socket, data: Buffer) => {
       isDead ||= state === 'swallowing';
-      if (!isDead) pass(() => to.write(data));
+      if (!isDead) inTurn(() => to.write(data));
     };
     client.on('data', (data: Buffer) => {
       if (trap?.pattern.test(data.toString('latin1'))) {
         fault = trap.spring();
         trap = undefined;
+        if (fault === 'delay-request') delayed.push(() => (fault = undefined));
       }
       if (fault === 'lose-request') cut();
       else forward(server, data);
@@ -78,7 +85,8 @@ export async function startProxy(serverPort: number) {
       state = 'swallowing';
     },
     restore() {
-      const steps = stalled ?? [];
+      const steps = [...delayed, ...(stalled ?? [])];
+      delayed = [];
       state = 'open';
       stalled = trap = undefined;
       for (const step of steps) step();

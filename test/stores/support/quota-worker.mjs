@@ -47,6 +47,32 @@ const commands = {
 
   alerts: () => alerts,
 
+  /** Reserves on a global quota, and leaves it all open. Ids are held for a minute to a week. */
+  async hold({ name, limit, plain, withIds }) {
+    const limiter = factory.create(name, limit);
+    const options = Array.from({ length: plain + withIds }, (_, at) => {
+      const holdFor = `${Math.floor(60_000 * 10_080 ** (at / withIds))}ms`;
+      return { cost: 1_000_000, ...(at < withIds && { id: `${process.pid}-${at}`, holdFor }) };
+    });
+    while (options.length > 0)
+      await Promise.all(options.splice(-100).map((each) => limiter.reserve(each)));
+    return true;
+  },
+
+  /** Takes what it can of a quota, by holds or by plain charges. */
+  async grab({ name, limit, callers }) {
+    const limiter = factory.create(name, limit);
+    const method = skewMs < 0 ? 'reserve' : 'consume';
+    let admitted = 0;
+    for (const caller of callers) {
+      await limiter[method](caller).then(
+        () => admitted++,
+        (error) => error.status === 429 || Promise.reject(error),
+      );
+    }
+    return admitted;
+  },
+
   /** Makes each correction, again and again while it gets a 503. It counts those that gave true. */
   async correct({ name, limit, corrections }) {
     const limiter = factory.create(name, limit);

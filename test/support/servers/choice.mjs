@@ -17,7 +17,7 @@ const MAIN = {
   inFull: ['Redis', 'Cluster', 'PostgreSQL', 'SQLite'],
   inShort: ['MariaDB', 'MongoDB', 'Valkey'],
   // databases.test.ts has the stored formats of MariaDB and MongoDB.
-  shortRun: /\/stores\/(?:contract|sequences|databases|mysql)\.test\.ts$/,
+  shortRun: /\/stores\/(?:contract|sequences|databases|hold-formats|mysql)\.test\.ts$/,
 };
 
 /** The programs that this run has a use for. */

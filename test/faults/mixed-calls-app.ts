@@ -7,7 +7,7 @@ import {
   type RateLimitOptions,
 } from 'nestjs-token-limiter';
 import { type Call, callStream } from '../support/workload/generate.js';
-import { Ledger } from './simulation-ledger.js';
+import { Ledger } from './mixed-calls-ledger.js';
 
 const ROOMY = { key: 'user', limit: 20_000, window: '366d', unit: 'tokens' } as const;
 

@@ -26,6 +26,7 @@ export async function routeTo({ kind, server }: Backend, target: Target): Promis
     () => link.at(WRITE, () => 'lose-reply'),
     () => link.at(WRITE, () => 'lose-request'),
     () => link.at(WRITE, () => link.stall()),
+    () => link.at(WRITE, () => 'delay-request'),
   ];
   return {
     target: { ...target, port: link.port },

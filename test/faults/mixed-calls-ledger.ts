@@ -5,7 +5,7 @@ interface Entry {
   mayExceed: number;
 }
 
-/** The simulation's own account of what was spent. It knows nothing of the library. */
+/** The test's own account of what was spent. It knows nothing of the library. */
 export class Ledger {
   private readonly entries = new Map<string, Entry>();
 
