@@ -11,8 +11,6 @@ import { ID_WINDOW_MS } from '../stores/holds/ticket.js';
 import type { CallOrigin } from './telemetry/events.js';
 import type { Terms } from './terms.js';
 
-/** The rules for work that has an `id`, and so can be reserved in one process and settled in another. */
-
 /** An id that came out empty would turn each retry into a second charge. */
 export function readId(id: unknown): string {
   const text = keyText(id);

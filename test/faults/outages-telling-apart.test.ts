@@ -86,7 +86,9 @@ describeServers(['Redis', 'Redis 6', 'PostgreSQL'], (backend) => {
       : backend.server.command('SET', key, '[1,'));
     await reservation.settle(2);
     expect(await limiter.usage('other', 'ann')).toMatchObject([{ used: 2 }]);
-    expect(changes).toEqual([{ type: 'correction-lost', policy: 'api', key: 'ann', cost: -4 }]);
+    expect(changes).toEqual([
+      { type: 'correction-lost', policy: 'api', key: 'ann', cost: -4, fate: 'dropped' },
+    ]);
   });
 
   it('tells in health() how the store is now, without a call having failed', async () => {

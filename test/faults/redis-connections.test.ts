@@ -80,7 +80,8 @@ describeServers(['Redis'], (backend) => {
       await recovery();
       await limiter.flush();
       expect(await peek()).toMatchObject({ remaining: 5, degraded: false });
-      expect(lostIn(changes)).toMatchObject([{ cost: 3 }]);
+      // The lane shows that the first copy ran.
+      expect(lostIn(changes)).toEqual([]);
     },
   );
 
