@@ -10,12 +10,19 @@ import {
   unitsOf,
 } from '../policy/cost.js';
 import { type Allowance, claimFor, type RuleClaim } from '../policy/rule.js';
-import { isQuota } from '../stores/holds/quota-claim.js';
+import { isQuota, timeOf } from '../stores/holds/quota-claim.js';
 import { isOptions, readOptions } from './call-options.js';
 import type { Engine } from './engine.js';
 import { select, type Selection } from './selection.js';
 import type { ServiceTerms } from './service-terms.js';
-import { applyTicket, chargeIdOf, isNothing, ownerOf, readId } from './work-id.js';
+import {
+  applyTicket,
+  chargeOfWork,
+  isNothing,
+  isRepeatedSettle,
+  ownerOf,
+  readId,
+} from './work-id.js';
 
 /** Counts nothing. Where no limit takes a cost, a claim on it still has the store remember the id. */
 const ID_KEEPER = { limit: 0, window: '1ms' };
@@ -49,13 +56,15 @@ export async function adjust(
     text && digest(JSON.stringify([operation, call.policies.toSorted(), owners, text]));
   for (const claim of claims) claim.adjustment = { id: marker, chargedAt: chargedAt?.getTime() };
 
-  return carryOut(engine, operation, claims, call, (isRepeat) => {
+  return carryOut(engine, operation, claims, call, (answered) => {
+    if (answered.length > 0 && answered.every(({ isRepeat }) => isRepeat)) return false;
     const amounts = unitsOf(cost);
     for (const claim of priced) amounts[claim.rule.unit] = claim.cost;
     if (operation === 'credit') for (const unit in amounts) amounts[unit] = 0 - amounts[unit];
-    if (isRepeat || Object.keys(amounts).length === 0) return;
     const kind = operation === 'credit' ? 'refund' : 'record';
-    engine.reporter.charged({ kind, id: marker, cost: amounts, time: timeOf(claims) }, call);
+    if (engine.reporter.wantsCharges && Object.keys(amounts).length > 0)
+      engine.reporter.charged({ kind, id: marker, cost: amounts, time: timeOf(claims) }, call);
+    return true;
   });
 }
 
@@ -74,38 +83,42 @@ export async function settleById(
 
   const call = { ...(await select(terms, 'settle', caller, undefined)), meta };
   applyCost(call.claims, cost, 'cost');
-  applyTicket(terms, call.claims, ticket);
+  applyTicket(terms, call.claims, ticket, call.skipsQuota);
   const claims = call.claims.filter(isQuota);
   if (ticket.cancels) for (const claim of claims) claim.cost = 0;
 
-  return carryOut(engine, 'record', claims, call, (isRepeat) => {
+  return carryOut(engine, 'record', claims, call, () => {
+    const isRepeat = isRepeatedSettle(claims);
     const amounts = unitsOf(cost);
-    const priced = call.claims.filter(({ rule }) => rule.takesCost);
-    for (const claim of priced) amounts[claim.rule.unit] = claim.cost;
-    for (const claim of priced) if (claim.isRepeat) amounts[claim.rule.unit] = claim.amount;
-    if ((ticket.cancels && !isRepeat) || Object.keys(amounts).length === 0) return;
-    const chargeId = chargeIdOf(ticket.id, claims, call);
-    engine.reporter.charged(
-      { kind: 'call', id: chargeId, cost: amounts, time: timeOf(claims) },
-      call,
-    );
+    for (const claim of call.claims)
+      if (claim.rule.takesCost) amounts[claim.rule.unit] = claim.cost;
+    const hasCost = (isRepeat || !ticket.cancels) && Object.keys(amounts).length > 0;
+    if (engine.reporter.wantsCharges && hasCost)
+      engine.reporter.charged(
+        { kind: 'call', ...chargeOfWork(ticket.id, claims, amounts, call) },
+        call,
+      );
+    return !isRepeat;
   });
 }
 
-/** Runs an operation that needs the store, and tells of it. Returns false for a repeat. */
+/**
+ * Runs an operation that needs the store, and tells of it.
+ *
+ * @param emitCharge Gives the result, which is false for a repeat.
+ */
 async function carryOut(
   engine: Engine,
   operation: 'record' | 'credit',
   claims: readonly RuleClaim[],
   call: Selection,
-  emitCharge: (isRepeat: boolean) => void,
+  emitCharge: (answered: readonly RuleClaim[]) => boolean,
 ): Promise<boolean> {
   const announce = async (answered: readonly RuleClaim[]): Promise<boolean> => {
-    const isRepeat = answered.length > 0 && answered.every(({ isRepeat }) => isRepeat);
-    if (engine.reporter.wantsCharges) emitCharge(isRepeat);
+    const isFirst = emitCharge(answered);
     for (const claim of operation === 'record' ? answered : [])
       await engine.alerts.check(claim, call);
-    return !isRepeat;
+    return isFirst;
   };
   try {
     await engine.run(operation, claims);
@@ -128,11 +141,6 @@ async function lateAnswers(claims: readonly RuleClaim[]): Promise<RuleClaim[]> {
     if (answer) claim.takeAnswer(answer);
     return answer !== undefined;
   });
-}
-
-/** When the last of its quotas took it. */
-function timeOf(claims: readonly RuleClaim[]): number | undefined {
-  return Math.max(0, ...claims.filter(isQuota).map(({ time }) => time)) || undefined;
 }
 
 /** The claims that the cost has an amount for, with that amount. */

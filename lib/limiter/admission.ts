@@ -32,6 +32,7 @@ export class Admission implements CallOrigin, CallSoFar {
   postponed: readonly Step[] | undefined = undefined;
   /** Whether a late `skip` has taken back limits. */
   hasLifted = false;
+  skipsQuota = false;
   view: View | undefined = undefined;
 
   private bareKey: unknown = undefined;
@@ -87,6 +88,7 @@ export class Admission implements CallOrigin, CallSoFar {
   private price(wait: Wait | undefined, found: Resolution): Pending {
     const { claims, lifted } = found;
     this.postponed = found.late;
+    this.skipsQuota = found.skipsQuota;
     if (lifted) this.lift(lifted);
     for (const fault of found.faults ?? []) {
       if (fault.isDryRun) this.logDryRun(fault.error);

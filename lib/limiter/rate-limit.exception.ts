@@ -11,7 +11,7 @@ export interface RateLimitErrorBody {
   error: 'Too Many Requests';
   /** For people. Programs should read `code` and `retryAfterMs`. */
   message: string;
-  /** `'QUOTA_EXHAUSTED'` for a quota, `'COST_EXCEEDS_LIMIT'` if no wait helps, or `'RATE_LIMITED'`. */
+  /** `'QUOTA_EXHAUSTED'` for a spent quota, `'COST_EXCEEDS_LIMIT'` if no wait helps, or `'RATE_LIMITED'`. */
   code: NonNullable<Decision['code']>;
   /** The names of the limits that refused. */
   violated: string[];

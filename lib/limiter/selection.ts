@@ -15,6 +15,7 @@ export interface Selection extends CallOrigin {
   sparedQuotas: RuleClaim[];
   /** The caller's keys on all the limits, whichever were selected. */
   keys: string[];
+  skipsQuota?: boolean;
 }
 
 export async function select(
@@ -40,14 +41,18 @@ export async function select(
   if (request) {
     // A settle is skipped where its reserve was.
     const steps = operation === 'settle' ? terms.steps : items;
-    const { claims: all, faults } = await resolve(steps, request, { ignoresSkip: intervenes });
+    const {
+      claims: all,
+      faults,
+      skipsQuota,
+    } = await resolve(steps, request, { ignoresSkip: intervenes });
     for (const { error, isDryRun } of faults ?? []) if (!isDryRun) throw error;
     terms.prepare({ claims: [], view: request }, all);
     const chosen = among(all.map(ruleOf), only, place).filter((rule) => !isSpared(rule));
     const own = all.filter(({ rule }) => rule.key !== 'global');
     const claims = all.filter(({ rule }) => chosen.includes(rule));
     const sparedQuotas = own.filter(({ rule }) => isSpared(rule));
-    return { ...origin, claims, sparedQuotas, keys: own.map((claim) => claim.key) };
+    return { ...origin, claims, sparedQuotas, skipsQuota, keys: own.map((claim) => claim.key) };
   }
 
   // This throws the error that says that a policy function needs a request.

@@ -47,7 +47,7 @@ export class ServiceTerms extends Terms {
   }
 
   /** A call in code brings its cost. That is checked even if no limit takes it. */
-  prepare({ view, cost, ticket }: CallSoFar, claims: readonly RuleClaim[]): void {
+  prepare({ view, cost, ticket, skipsQuota }: CallSoFar, claims: readonly RuleClaim[]): void {
     if (this.hasFunction) checkNames(claims.map(ruleOf), this.place);
     for (let index = 0; view && index < claims.length; index++) {
       if (claims[index].key === UNKNOWN_ADDRESS)
@@ -57,7 +57,7 @@ export class ServiceTerms extends Terms {
       if (!claims.some(({ rule }) => rule.takesCost)) checkCostForm(cost, 'cost');
       applyCost(claims, cost, 'cost');
     } else if (claims.length > 1 && this.mode !== 'peek') applyCost(claims, 1, 'cost');
-    if (ticket) applyTicket(this, claims, ticket);
+    if (ticket) applyTicket(this, claims, ticket, skipsQuota);
   }
 
   private decide(key: unknown, options: unknown, view?: RateLimitRequest): MaybePromise<Decided> {

@@ -35,6 +35,7 @@ export interface CallSoFar {
   readonly view: View | undefined;
   readonly cost?: unknown;
   readonly ticket?: TicketTerms | undefined;
+  readonly skipsQuota?: boolean;
 }
 
 export interface CostTerms {

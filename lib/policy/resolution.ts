@@ -40,6 +40,8 @@ export interface Resolution {
   late: Step[] | undefined;
   /** What an {@link Exemption} has lifted. */
   lifted: Rule[] | 'all' | undefined;
+  /** Whether a quota's own `skip` has left it out. */
+  skipsQuota: boolean;
   /** What functions threw. The other limits are still resolved, so the attempt can be counted. */
   faults: { error: unknown; isDryRun: boolean }[] | undefined;
 }
@@ -61,6 +63,7 @@ export function resolve(
     claims: [],
     late: undefined,
     lifted: undefined,
+    skipsQuota: false,
     faults: undefined,
   },
 ): MaybePromise<Resolution> {
@@ -154,6 +157,7 @@ function accept(
   if (field === 'skip') {
     if (isLate)
       postpone(found, new Exemption(rule.skip as FromRequest<unknown>, rule.dryRun, rule));
+    else if (answer && rule.period) found.skipsQuota = true;
     return isLate || !answer;
   }
   if (isLate) postpone(found, rule);

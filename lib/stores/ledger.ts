@@ -109,7 +109,7 @@ function chargeAnyway(account: Account, claim: Claim, now: number): void {
 
 function settle(account: Account, claim: Claim, now: number): void {
   if (claim.corrects) return refund(account, claim, now);
-  if (account instanceof QuotaAccount && !account.release()) return;
+  if (account instanceof QuotaAccount && (!account.release() || account.isTooLate)) return;
   if (claim.cost < 0) credit(account, claim, now);
   else chargeAnyway(account, claim, now);
 }

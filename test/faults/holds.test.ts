@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { describeClients, describeServers, startOn } from '../stores/support/backends.js';
+import { startProxy } from '../stores/support/proxy.js';
+import { fakeClock } from '../support/app.js';
 import { audit, heldIn } from './simulation/audit.js';
 import { startWorld, type World } from './simulation/world.js';
 
@@ -62,6 +64,33 @@ describeServers(['Redis', 'PostgreSQL'], (backend) => {
     expect(new Set(types)).toEqual(new Set(['charge', 'store-down', 'store-up']));
     expect(await audit(world)).toMatchObject({ faults: [], charges: 80 });
   });
+});
+
+describeServers(['Redis'], ({ target }) => {
+  it.each([
+    [0, 40],
+    [1, 0],
+  ])(
+    'a refund that got a 503 is taken back only in its own period: %i ms later',
+    async (ms, used) => {
+      const proxy = await startProxy(target().port);
+      const clock = fakeClock(Date.UTC(2027, 3) - 1);
+      const policies = { api: { key: 'user', limit: 100, period: 'month' } } as const;
+      const options = { policies, clock: clock.read, storeTimeout: '200ms' } as const;
+      const where = target({ port: proxy.port, clientOptions: { retryStrategy: () => 1e6 } });
+      const { limiter, client, states } = await startOn(where, options);
+      await limiter.consume('api', 'ann', { cost: 40 });
+      proxy.at(/evalsha/i, () => 'lose-reply');
+      await expect(limiter.refund('api', 'ann', { cost: 30 })).rejects.toMatchObject({
+        status: 503,
+      });
+      clock.now += ms;
+      await client.connect();
+      await expect.poll(states).toContain('store-up');
+      await limiter.flush();
+      expect(await limiter.usage('api', 'ann')).toMatchObject([{ used }]);
+    },
+  );
 });
 
 describeClients(['Cluster'], (backend) => {

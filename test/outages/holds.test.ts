@@ -318,17 +318,21 @@ describe('a call that got a 503', () => {
     },
   );
 
-  it("takes nothing off the next period's use", async () => {
-    const daily = { ...BALANCE, period: 'day' } as const;
-    const { limiter, other, backend, clock, comeBack, stored } = await startPair({ api: daily });
-    clock.now += DAY - 1;
-    backend.state = 'losing';
-    await expect(limiter.consume('api', 'ann', { cost: 30 })).rejects.toMatchObject(UNAVAILABLE);
-    clock.now++;
-    await other.consume('api', 'ann', { cost: 50 });
-    await comeBack();
-    expect(await stored()).toMatchObject({ used: 50 });
-  });
+  it.each(['consume', 'refund'] as const)(
+    "leaves the next period's use alone: %s",
+    async (method) => {
+      const daily = { ...BALANCE, period: 'day' } as const;
+      const { limiter, other, backend, clock, comeBack, stored } = await startPair({ api: daily });
+      clock.now += DAY - 1;
+      await other.consume('api', 'ann', { cost: 40 });
+      backend.state = 'losing';
+      await expect(limiter[method]('api', 'ann', { cost: 30 })).rejects.toMatchObject(UNAVAILABLE);
+      clock.now++;
+      await other.consume('api', 'ann', { cost: 50 });
+      await comeBack();
+      expect(await stored()).toMatchObject({ used: 50 });
+    },
+  );
 
   it('stands if it has an id, and is told once though its repeat does nothing', async () => {
     const { limiter, backend, comeBack, balance, costs } = await start();
@@ -340,15 +344,22 @@ describe('a call that got a 503', () => {
     expect([await balance(), costs()]).toEqual([{ use: 30, held: 0 }, [30]]);
   });
 
-  it('is reported as unknown if the app closes before the store can say', async () => {
-    const { limiter, backend, close, lost } = await start();
-    backend.state = 'losing';
-    await limiter.consume('api', 'ann', { cost: 30 }).catch(() => {});
-    await proceed();
-    expect(lost).toEqual([]);
-    await close();
-    expect(lost).toMatchObject([{ cost: -30, fate: 'unknown' }]);
-  });
+  it.each([
+    ['consume', {}, -30],
+    ['recordUsage', { id: 'batch' }, 30],
+    ['refund', { id: 'call' }, -30],
+  ])(
+    'is reported as unknown if the app closes before the store can say: %s',
+    async (method, more, cost) => {
+      const { limiter, backend, close, lost } = await start();
+      backend.state = 'losing';
+      await limiter[method]('api', 'ann', { cost: 30, ...more }).catch(() => {});
+      await proceed();
+      expect(lost).toEqual([]);
+      await close();
+      expect(lost).toMatchObject([{ cost, fate: 'unknown' }]);
+    },
+  );
 });
 
 it('a call that was admitted locally counts once, though the store took it too', async () => {

@@ -5,6 +5,7 @@ import { describe, expect, it } from 'vitest';
 import { MARCH, monthly, startPlan } from './support.js';
 
 const job = { cost: 40, id: 'job', holdFor: '2h' };
+const hourly = { key: 'user', limit: 100, window: '1h' };
 
 describe('bad input changes nothing', () => {
   it.each([
@@ -40,8 +41,6 @@ describe('bad input changes nothing', () => {
     ]);
   });
 
-  const hourly = { key: 'user', limit: 100, window: '1h' };
-
   it.each([hourly, () => hourly])('on a policy with no quota', async (policy) => {
     const { limiter, used } = await startPlan(policy);
     const caller = { user: { id: 'ann' } };
@@ -70,12 +69,17 @@ it.each([
   ['the module', monthly(100), { skip: ({ user }) => user.isStaff }],
   ['the quota', monthly(100, { skip: ({ user }) => user.isStaff }), {}],
   ['a policy function', ({ user }) => (user.isStaff ? [] : monthly(100)), {}],
+  [
+    'the quota of a policy function',
+    () => [monthly(100, { skip: ({ user }) => user.isStaff }), hourly],
+    {},
+  ],
 ])('work for a caller whom %s exempts is neither held nor charged', async (_, plan, options) => {
   const { limiter, used } = await startPlan(plan, options);
   const staff = { user: { id: 'ann', isStaff: true } };
   await limiter.reserve('plan', staff, job);
   expect(await limiter.settle('plan', staff, { cost: 5, id: job.id })).toBe(true);
-  expect(await used({ user: { id: 'ann' } })).toEqual([0]);
+  expect((await used({ user: { id: 'ann' } }))[0]).toBe(0);
 });
 
 it('a dry run turns no id away, and counts it once', async () => {
@@ -93,6 +97,81 @@ it('a call waits for holds past their hint of a second, and goes when one is set
   await setImmediate();
   await first.settle(10);
   expect((await second).decision).toMatchObject({ allowed: true, remaining: 0 });
+});
+
+it('an id that the store knows does not wait behind a line', async () => {
+  const { limiter, used } = await startPlan(monthly(100));
+  const waiting = { ...job, maxWait: '1h' };
+  await limiter.reserve('plan', 'ann', job);
+  await limiter.settle('plan', 'ann', { cost: 1, id: 'done' });
+  const first = await limiter.reserve('plan', 'ann', { cost: 50 });
+  const large = limiter.reserve('plan', 'ann', { cost: 20, maxWait: '1h' });
+  const small = limiter.reserve('plan', 'ann', { ...waiting, cost: 2, id: 'new' });
+  await limiter.reserve('plan', 'ann', waiting);
+  await expect(limiter.reserve('plan', 'ann', { ...waiting, id: 'done' })).rejects.toThrow(
+    'settled',
+  );
+  expect(await used()).toEqual([91]);
+  await Promise.all([first.cancel(), large, small]);
+  expect(await used()).toEqual([63]);
+}, 5000);
+
+describe.each(['service', 'reservation'])('work on several quotas, settled by the %s,', (way) => {
+  const everybody = monthly(10_000, { key: 'global', name: 'all' });
+  const trial = monthly(10, { key: () => 'team', name: 'trial', dryRun: true });
+  const seat = monthly(1000, { key: () => 'seat', name: 'seat' });
+  const [ann, bob] = ['ann', 'bob'].map((id) => ({ user: { id } }));
+
+  async function start(plan: unknown) {
+    const started = await startPlan(plan);
+    const { limiter } = started;
+    /** Gives what settles it. */
+    const begin = async (caller: object) => {
+      const reservation = await limiter.reserve('plan', caller, job);
+      return (cost: number) =>
+        way === 'service'
+          ? limiter.settle('plan', caller, { cost, id: job.id })
+          : reservation.settle(cost);
+    };
+    return { ...started, begin };
+  }
+
+  it('is not billed what another caller paid under the same id', async () => {
+    const { begin, charges } = await start([everybody, monthly(1000)]);
+    const [settleAnn, settleBob] = [await begin(ann), await begin(bob)];
+    await settleAnn(800);
+    await settleBob(10);
+    expect(charges.map(({ cost }) => cost.tokens)).toEqual([800, 10]);
+    expect(charges[0].id).not.toBe(charges[1].id);
+  });
+
+  it.each([
+    ['a dry run', [trial, monthly(1000)]],
+    ['a global quota', [everybody, monthly(1000)]],
+    ['a cap', [monthly(1000), seat]],
+  ])('is told as the first time once %s has been added', async (_, later) => {
+    let plan: unknown = monthly(1000);
+    const { limiter, begin, charges, clock } = await start(() => plan);
+    await (
+      await begin(ann)
+    )(300);
+    [plan, clock.now] = [later, MARCH + 1];
+    expect(await limiter.settle('plan', ann, { cost: 301, id: job.id })).toBe(false);
+    const first = { id: charges[0].id, time: new Date(MARCH), cost: { tokens: 300 } };
+    expect(charges).toMatchObject([first, first]);
+  });
+
+  it.each([[[trial]], [[monthly(1000), trial]]])(
+    'is repeated at its cost, though a dry run would have refused it',
+    async (plan) => {
+      const { limiter, begin, charges } = await start(plan);
+      await (
+        await begin(ann)
+      )(300);
+      await limiter.settle('plan', ann, { cost: 300, id: job.id });
+      expect(charges.map(({ cost }) => cost.tokens)).toEqual([300, 300]);
+    },
+  );
 });
 
 describe('a charge', () => {
@@ -133,7 +212,7 @@ describe('a charge', () => {
     }
     const hashOf = (parts: unknown[]) => hash('sha256', `=${JSON.stringify(parts)}`, 'base64url');
     const expected = [
-      hashOf(['call', ['["policy plan","ann"]'], 'job']),
+      hashOf(['call', ['policy plan', 'ann'], 'job']),
       hashOf(['record', ['plan'], ['ann'], 'job']),
     ];
     expect(ids).toEqual([expected, expected]);

@@ -2,6 +2,7 @@ import { andThen, both, type Pending } from '../../core/maybe-promise.js';
 import { amountInUnit, readAmounts } from '../../policy/cost.js';
 import { needsOutcome, type Rule, type RuleClaim } from '../../policy/rule.js';
 import { isRefused } from '../../stores/claim.js';
+import { timeOf } from '../../stores/holds/quota-claim.js';
 import { type Decision, decisionOf } from '../decision.js';
 import type { Engine } from '../engine.js';
 import { RateLimitException } from '../rate-limit.exception.js';
@@ -9,11 +10,11 @@ import type { CallOrigin } from '../telemetry/events.js';
 import { logFault } from '../../log.js';
 import type { Terms } from '../terms.js';
 import type { Wait } from '../waiting/line.js';
-import { chargeIdOf, isNothing } from '../work-id.js';
+import { chargeOfWork, isNothing } from '../work-id.js';
 import { LimitCharge } from './limit-charge.js';
 import { type Accuracy, type Facts, isFinal } from './owed.js';
 import { QuotaCharge } from './quota-charge.js';
-import { Statement, timeOf } from './statement.js';
+import { Statement } from './statement.js';
 import type { Listing } from './unsettled.js';
 
 export const ACTUAL_COST = 'The actual cost';
@@ -239,13 +240,12 @@ export class Charge {
     const { facts, limits, origin } = this;
     const cost = (this.statement ??= new Statement()).update(limits, this.cost, facts.state);
     if (!cost) return;
-    const claims = limits.map(({ claim }) => claim);
-    const id = origin.ticket && chargeIdOf(origin.ticket.id, claims, origin);
+    const taken = limits.flatMap((limit) => (limit instanceof QuotaCharge && limit.taken) || []);
+    const charge = origin.ticket
+      ? chargeOfWork(origin.ticket.id, taken, cost, origin)
+      : { id: undefined, time: timeOf(taken), cost };
     const estimated = facts.accuracy !== 'exact';
-    this.engine.reporter.charged(
-      { kind: 'call', id, cost, estimated, time: timeOf(limits) },
-      origin,
-    );
+    this.engine.reporter.charged({ kind: 'call', estimated, ...charge }, origin);
   }
 
   private split(moves: (rule: Rule) => boolean): Charge {

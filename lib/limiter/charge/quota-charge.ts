@@ -10,10 +10,8 @@ import { amountOwed, type Facts, isFinal } from './owed.js';
  */
 export class QuotaCharge extends LimitCharge {
   declare readonly claim: QuotaClaim<Rule>;
-  /** When the store took its latest cost. */
-  takenAt: number | undefined = undefined;
-  /** What an earlier settle of its id paid, which then stands. */
-  paidBefore: number | undefined = undefined;
+  /** The answer to its latest cost, once the store has taken that or it is no longer waited for. */
+  taken: QuotaClaim<Rule> | undefined = undefined;
 
   /** Its part of the quota's use. */
   private paid = 0;
@@ -23,7 +21,7 @@ export class QuotaCharge extends LimitCharge {
   /** Present until it is settled, for a call with an id. That holds the estimate. */
   private ticket: TicketTerms | undefined = this.claim.ticket;
   /** A cost that the store has not taken yet. The next one waits, so that they arrive in order. */
-  private underWay: QuotaClaim | undefined = undefined;
+  private underWay: QuotaClaim<Rule> | undefined = undefined;
 
   /** Whether the store has taken all that it is owed, or that is no longer waited for. */
   override get isTaken(): boolean {
@@ -92,9 +90,8 @@ export class QuotaCharge extends LimitCharge {
     return settle;
   }
 
-  private noteTaken({ degraded, time, isRepeat, amount }: QuotaClaim): void {
+  private noteTaken(answer: QuotaClaim<Rule>): void {
     this.underWay = undefined;
-    this.takenAt = degraded ? undefined : time;
-    if (isRepeat) this.paidBefore = amount;
+    this.taken = answer;
   }
 }

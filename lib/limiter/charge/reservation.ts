@@ -8,8 +8,9 @@ import { ACTUAL_COST, type Charge } from './charge.js';
 import type { Accuracy } from './owed.js';
 
 /**
- * An estimate that has been charged, to be corrected once the true cost is known. The first
- * `settle` or `cancel` wins. One that is never settled keeps its estimate.
+ * An estimate that counts on its limits until the true cost is known. The first `settle` or `cancel`
+ * wins. One that is never settled pays its estimate, but on a quota not if it has an `id` or its
+ * process dies.
  *
  * Get one from `LimiterService.reserve`, or in a handler from `@Reserved()`. In a unit test any
  * object with these members is one.

@@ -1,7 +1,6 @@
 import { isByUnit, unitsOf } from '../../policy/cost.js';
 import type { LimitCharge } from './limit-charge.js';
 import type { ChargeState } from './owed.js';
-import { QuotaCharge } from './quota-charge.js';
 
 /** What `charges$` has been told of one call. */
 export class Statement {
@@ -27,12 +26,6 @@ export class Statement {
   }
 }
 
-/** When the last of a call's quotas took its cost. */
-export function timeOf(limits: readonly LimitCharge[]): number | undefined {
-  const quotas = limits.filter((limit) => limit instanceof QuotaCharge);
-  return Math.max(0, ...quotas.map(({ takenAt }) => takenAt ?? 0)) || undefined;
-}
-
 /** It is empty for a call whose whole cost was given back. */
 function totalsOf(limits: readonly LimitCharge[], given: unknown): Map<string, number> {
   const priced = limits.filter(({ rule }) => rule.takesCost);
@@ -40,10 +33,6 @@ function totalsOf(limits: readonly LimitCharge[], given: unknown): Map<string, n
   const counted = new Map<string, number>();
   for (const { rule, held, isCounted } of priced) {
     if (isCounted) counted.set(rule.unit, Math.max(counted.get(rule.unit) ?? 0, held));
-  }
-  for (const limit of priced) {
-    if (limit instanceof QuotaCharge && limit.paidBefore !== undefined)
-      counted.set(limit.rule.unit, limit.paidBefore);
   }
   // A dry run that would have refused has counted nothing, yet the call ran at the given cost.
   const asGiven = unitsOf(

@@ -1,8 +1,9 @@
 import { LONGEST_TIMER_MS } from '../../core/background.js';
-import type { Pending } from '../../core/maybe-promise.js';
+import { andThen, type Pending } from '../../core/maybe-promise.js';
 import { sharedListener } from '../../core/shared-listener.js';
 import type { RuleClaim } from '../../policy/rule.js';
 import { isRefused, SLOT_WAIT_MS } from '../../stores/claim.js';
+import { hasId } from '../../stores/holds/quota-claim.js';
 import type { Store } from '../../stores/store.js';
 import { leadOf } from '../decision.js';
 import { Line, lineIdOf, type Wait, Waiter } from './line.js';
@@ -44,27 +45,15 @@ export class WaitingRoom {
 
   /** Charges the claims once they fit. If the wait ends first, they hold a refusal. */
   charge(claims: readonly RuleClaim[], wait: Wait): Pending {
-    wait.signal?.throwIfAborted();
-    // A call that is willing to wait has not been refused yet, so it starts no block.
-    for (const claim of claims) claim.blockMs = 0;
-    const ticket = ++this.tickets;
-    const deadline = this.isClosed ? 0 : performance.now() + wait.maxWaitMs;
-
-    if (this.lines.size > 0 && claims.every(canEverFit)) {
-      const waiter = new Waiter(claims, wait, ticket, deadline);
-      const line = this.longestLine(
-        waiter,
-        ({ queue }) => (queue.first?.priority ?? -Infinity) >= wait.priority,
-      );
-      if (line) return this.enrol(waiter, () => this.join(waiter, line));
-    }
-    const waitIfRefused = (): Pending => {
-      if (!isRefused(claims)) return;
-      const waiter = new Waiter(claims, wait, ticket, deadline);
-      return this.enrol(waiter, () => this.onRefusal(waiter));
-    };
-    const asking = this.run('charge', claims, WAITING);
-    return asking ? asking.then(waitIfRefused) : waitIfRefused();
+    if (this.isEmpty || !claims.some(hasId)) return this.enter(claims, wait, false);
+    // An id that the store knows takes no room on its quotas, so it has no turn to wait for.
+    return andThen(this.run('peek', claims), () =>
+      this.enter(
+        claims,
+        wait,
+        claims.some(({ isRepeat }) => isRepeat),
+      ),
+    ) as Pending;
   }
 
   /** Something was given back to these keys, so whoever waits for them may fit now. */
@@ -83,6 +72,30 @@ export class WaitingRoom {
     this.isClosed = true;
     for (const waiter of this.waiters) waiter.deadline = 0;
     for (const waiter of this.waiters) this.onDeadline(waiter);
+  }
+
+  private enter(claims: readonly RuleClaim[], wait: Wait, passesLines: boolean): Pending {
+    wait.signal?.throwIfAborted();
+    // A call that is willing to wait has not been refused yet, so it starts no block.
+    for (const claim of claims) claim.blockMs = 0;
+    const ticket = ++this.tickets;
+    const deadline = this.isClosed ? 0 : performance.now() + wait.maxWaitMs;
+
+    if (!passesLines && this.lines.size > 0 && claims.every(canEverFit)) {
+      const waiter = new Waiter(claims, wait, ticket, deadline);
+      const line = this.longestLine(
+        waiter,
+        ({ queue }) => (queue.first?.priority ?? -Infinity) >= wait.priority,
+      );
+      if (line) return this.enrol(waiter, () => this.join(waiter, line));
+    }
+    const waitIfRefused = (): Pending => {
+      if (!isRefused(claims)) return;
+      const waiter = new Waiter(claims, wait, ticket, deadline);
+      return this.enrol(waiter, () => this.onRefusal(waiter));
+    };
+    const asking = this.run('charge', claims, WAITING);
+    return asking ? asking.then(waitIfRefused) : waitIfRefused();
   }
 
   private enrol(waiter: Waiter, place: () => void): Promise<unknown> {

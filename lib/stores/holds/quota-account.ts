@@ -30,6 +30,12 @@ export class QuotaAccount implements Account {
     this.ticket = claim.ticket && accounts.openTicket(claim, claim.ticket.id);
   }
 
+  /** Whether the claim is about a period that has ended. */
+  get isTooLate(): boolean {
+    const { claim, tally, time, skewMs } = this;
+    return tally.hasMovedPast((claim.adjustment?.chargedAt ?? Infinity) + skewMs, time + skewMs);
+  }
+
   save(): void {
     this.account.save();
   }

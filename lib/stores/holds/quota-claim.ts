@@ -72,7 +72,7 @@ export class QuotaClaim<Rule extends ClaimRule = ClaimRule> extends Claim<Rule> 
   }
 
   /**
-   * Use is taken back only within the period that counted it.
+   * A change to the use is taken back only within the period that counted it.
    *
    * @param operation The one that it was answered in.
    */
@@ -81,9 +81,8 @@ export class QuotaClaim<Rule extends ClaimRule = ClaimRule> extends Claim<Rule> 
     const claim = this.another(0, 'final');
     if (hold) claim.releases = [hold];
     else if (ticket) claim.ticket = { id: ticket.id, cancels: true };
-    else if (operation === 'credit') claim.cost = amount;
     else {
-      claim.cost = -amount;
+      claim.cost = operation === 'credit' ? amount : -amount;
       if (!degraded) claim.adjustment = { id: undefined, chargedAt: time };
     }
     return claim;
@@ -120,6 +119,14 @@ export function isQuota<Rule extends ClaimRule>(claim: Claim<Rule>): claim is Qu
 /** Whether a claim takes effect once, however often it is made. */
 export function hasId(claim: Claim): boolean {
   return claim.adjustment?.id !== undefined || (isQuota(claim) && claim.ticket !== undefined);
+}
+
+/** When the server took the last of these claims that are on a quota, if it took any. */
+export function timeOf(claims: readonly Claim[]): number | undefined {
+  let last = 0;
+  for (const claim of claims)
+    if (isQuota(claim) && !claim.degraded) last = Math.max(last, claim.time);
+  return last || undefined;
 }
 
 /** Whether an operation on a claim may change a quota's use or holds. */

@@ -243,7 +243,10 @@ while true do repeat
   -- The stamp is when a hold that was taken lapses, or when a repeated settle was first made.
   local wait, amount, toSpend, freeAt, held, leased, isRepeat, mark, ticket, stamp = 0, 0, 0, 0, 0, 0
   if role == MARKED and isMarked then operation, isRepeat = READ, true end
-  if kind == QUOTA then ${OPEN_HOLDS} end
+  if kind == QUOTA then
+    ${OPEN_HOLDS}
+    if chargeTime and operation == OVERRUN and ${QUOTA.hasMovedPast} then operation = READ end
+  end
   if operation > OVERRUN or used == 0 then ${GIVE_BACK} end
   if operation <= PEEK then ${WORK_OUT_WAIT} end
   ${DECIDE}

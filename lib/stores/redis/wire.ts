@@ -97,6 +97,7 @@ const NO_RECEIPT = { epoch: -1, mark: 0, time: 0, amount: 0 };
 function hasRest(claim: Claim, operation: Operation): boolean {
   const { pending, blockMs, corrects, rate, limit } = claim;
   if (pending > 0 || blockMs > 0 || corrects !== undefined || rate !== limit) return true;
+  if (claim.adjustment?.chargedAt !== undefined) return true;
   return operation === 'credit' || operation === 'alert' || claim.cost < 0;
 }
 

@@ -22,15 +22,18 @@ export class QuotaDelivery {
     claims.forEach((claim, index) => {
       if (!isQuota(claim) || !movesQuota(operation, claim)) return;
       if (operation === 'settle' && claim.spending === 'final') return;
+      const { cost, spending } = claim;
       if (hasId(claim)) {
         claim.late = new Promise((resolve) =>
-          failure.trace(index, (outcome) =>
-            resolve(typeof outcome === 'string' ? undefined : (outcome as QuotaClaim)),
-          ),
+          failure.trace(index, (outcome) => {
+            // Unlike that of a settle, the repeat of an adjustment would not tell of it.
+            if (outcome === 'unknown' && !claim.ticket)
+              this.outbox.lose(claim, operation === 'credit' ? -cost : cost, outcome);
+            resolve(typeof outcome === 'string' ? undefined : (outcome as QuotaClaim));
+          }),
         );
         return;
       }
-      const { cost, spending } = claim;
       failure.trace(index, (outcome) => {
         // A hold that cannot be traced lapses by itself.
         if (outcome === 'unknown' && spending === 'final')
