@@ -27,13 +27,13 @@ it('an organisation goes from the free plan to a budget, an email, a refund and 
     providers: [Mailer, BudgetAlerts],
   });
   const { refundCall } = await step('A refund by support', { limiter });
-  const ledger: unknown[] = [];
-  const addToLedger = async (...row: unknown[]) => void ledger.push(row);
+  const ledger = new Map<string, unknown[]>();
+  const addToLedger = async (id: string, ...row: unknown[]) => void ledger.set(id, row);
   await runExample('operations', 'Charges', { limiter, addToLedger });
   const budget = async () => (await get('/usage')).body.find(({ name }) => name === 'budget');
 
   expect(await statuses(21, () => post('/'))).toEqual([...Array(20).fill(201), 429]);
-  expect(ledger).toEqual([]);
+  expect(ledger.size).toBe(0);
 
   clock.now += 9 * DAY;
   user.org.subscribedAt = new Date(clock.now);
@@ -45,7 +45,8 @@ it('an organisation goes from the free plan to a budget, an email, a refund and 
   const call = { id: 'call-1', microdollars: 400_000, madeAt: new Date(clock.now) };
   expect([await refundCall(user, call), await refundCall(user, call)]).toEqual([true, false]);
   expect(await budget()).toMatchObject({ used: 1_600_000, remaining: 400_000, resetMs: 31 * DAY });
-  expect(ledger).toEqual([...Array(5).fill(['ann', 400_000]), ['ann', -400_000]]);
+  const amounts = [...Array(5).fill(400_000), -400_000];
+  expect([...ledger.values()]).toEqual(amounts.map((amount) => [call.madeAt, 'ann', amount]));
 
   clock.now = APRIL + 9 * DAY;
   await post('/');
