@@ -65,8 +65,8 @@ class LocalStore implements Store, Accounts {
 
   openBook(claim: QuotaClaim): Book {
     const { books } = this;
-    const found = books.isEmpty ? undefined : books.get(bookKeyOf(claim));
-    return found ?? this.newBook(claim.budget, claim.key);
+    const key = bookKeyOf(claim);
+    return (books.isEmpty ? undefined : books.get(key)) ?? this.newBook(key);
   }
 
   openTicket(claim: QuotaClaim, id: string): Ticket {
@@ -94,11 +94,8 @@ class LocalStore implements Store, Accounts {
   }
 
   /** What it saves must not keep the claim alive, and with it a request. */
-  private newBook(budget: Budget, key: string): Book {
-    return new Book(
-      (book) => this.books.save(bookKeyOf({ budget, key }), book, this.clock()),
-      false,
-    );
+  private newBook(key: string): Book {
+    return new Book((book, now) => this.books.save(key, book, now), false);
   }
 
   private newTicket(key: string): Ticket {
@@ -115,7 +112,7 @@ class LocalStore implements Store, Accounts {
   }
 }
 
-function bookKeyOf({ budget, key }: Pick<Claim, 'budget' | 'key'>): string {
+function bookKeyOf({ budget, key }: Claim): string {
   return `${budget.bookId}${storedKey(key)}`;
 }
 

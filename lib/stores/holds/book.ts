@@ -28,7 +28,7 @@ export class Book {
    * @param leases False in a process's own memory, where no hold can outlive its holder.
    */
   constructor(
-    private readonly save: (book: Book) => void,
+    private readonly save: (book: Book, now: number) => void,
     private readonly leases: boolean,
   ) {}
 
@@ -70,7 +70,7 @@ export class Book {
   /** Drops what is released or has lapsed, and saves the rest. */
   prune(now: number): void {
     this.sums = this.sums.filter(({ until, amount }) => until > now && amount > 0);
-    this.save(this);
+    this.save(this, now);
   }
 
   private sumOf({ until, hasId }: Hold): Hold | undefined {
