@@ -42,6 +42,13 @@ describe('in a 512 MB heap', { timeout: TIME_CAP_MS }, () => {
     expect(await run('heldSlot')).toBeLessThan(2);
   });
 
+  it.each(['0', '1'])(
+    'keeps nothing of holds that were settled, after %s evictions',
+    async (extra) => {
+      expect(await run('settledHolds', extra)).toBeLessThan(2);
+    },
+  );
+
   it('keeps nothing of a store that was cleared', async () => {
     expect(await run('clearedStore')).toBeLessThan(2);
   });

@@ -85,6 +85,21 @@ const scenarios = {
     });
   },
 
+  /** @param extra How many more keys keep a hold open than the store has room for. */
+  async settledHolds(extra) {
+    const store = new MemoryStore({ maxKeys: 100 });
+    const policies = { plan: { key: 'user', limit: 1e12, period: 'month' } };
+    const limiter = (await startModule({ store, policies })).get(LimiterService);
+    const open = [];
+    for (let key = 0; key < 100 + Number(extra); key++)
+      open.push(await limiter.reserve('plan', key));
+    for (const reservation of open) await reservation.cancel();
+    return growthMb(async () => {
+      for (let call = 0; call < 300_000; call++)
+        await (await limiter.reserve('plan', 'ann')).settle(1);
+    });
+  },
+
   async clearedStore() {
     const store = new MemoryStore();
     const app = await startModule({ store });

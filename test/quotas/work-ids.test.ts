@@ -230,3 +230,14 @@ it('a memory store forgets its oldest ids once it is full, and says so', async (
   expect([await settle(1), await settle(0)]).toEqual([false, true]);
   expect(logs.warn).toEqual([expect.stringContaining('Raise maxKeys')]);
 });
+
+it('a memory store frees the ids that have lapsed, and so does not fill up', async () => {
+  const { limiter, logs, clock } = await startPlan(monthly(1000), {
+    store: new MemoryStore({ maxKeys: 1500 }),
+  });
+  await limiter.settle('plan', 'ann', { cost: 1, id: 'kept' });
+  for (let id = 0; id < 3000; id++, clock.now += 1000)
+    await limiter.reserve('plan', 'ann', { id, holdFor: '1s' });
+  const isFirst = await limiter.settle('plan', 'ann', { cost: 1, id: 'kept' });
+  expect([isFirst, logs.warn]).toEqual([false, []]);
+});

@@ -10,7 +10,7 @@ const MAX_SIZE = 8_000_000;
 /** Books or tickets in memory. Each write frees a few that have expired, so it needs no timer. */
 export class ExpiringMap<Value extends { readonly expiresAt: number }> {
   private readonly values = new Map<string, Value>();
-  private sweep = this.values.entries();
+  private sweep: Iterator<[string, Value], undefined> | undefined;
   /** A new iterator would walk past all the deleted keys again. This one is never run to its end. */
   private oldest: Iterator<string, undefined> | undefined;
 
@@ -32,9 +32,10 @@ export class ExpiringMap<Value extends { readonly expiresAt: number }> {
     const { values } = this;
     if (value.expiresAt > now) values.set(key, value);
     else values.delete(key);
-    for (let step = 0; step < SWEPT_PER_WRITE && values.size >= SWEPT_FROM; step++) {
-      const entry = this.sweep.next().value;
-      if (!entry) this.sweep = values.entries();
+    for (let step = 0; step < SWEPT_PER_WRITE; step++) {
+      const entry = values.size >= SWEPT_FROM && (this.sweep ??= values.entries()).next().value;
+      // An iterator that stands still keeps alive every table that the map has had since.
+      if (!entry) this.sweep = this.oldest = undefined;
       else if (entry[1].expiresAt <= now) values.delete(entry[0]);
     }
     if (values.size <= Math.min(this.maxSize, MAX_SIZE)) return;
