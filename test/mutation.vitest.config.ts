@@ -7,7 +7,13 @@ import { keptThread } from './support/kept-thread.js';
 const local = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
 
 /** They need no socket. */
-const TESTS = ['test/limiter/{charge,ledger}', 'test/llm/track', 'test/outages/', 'test/money/'];
+const TESTS = [
+  'test/limiter/{charge,ledger}',
+  'test/llm/track',
+  'test/quotas/{holds,work-ids}',
+  'test/outages/',
+  'test/money/',
+];
 
 /** The model takes as long as all the examples together. */
 const SLOW = 'test/money/';

@@ -219,13 +219,14 @@ function contract(optionsOf: () => Promise<RateLimitOptions>) {
   });
 
   moneyContract(optionsOf);
-  holdsContract(optionsOf);
 }
 
 describe('in memory', () => {
   contract(async () => ({ store: new MemoryStore() }));
 });
 
-describeEveryClient(ALL_SERVERS, ({ target }) =>
-  contract(async () => (await storeOptions(target())).options),
-);
+describeEveryClient(ALL_SERVERS, ({ target }) => {
+  const optionsOf = async () => (await storeOptions(target())).options;
+  contract(optionsOf);
+  holdsContract(optionsOf);
+});
