@@ -8,7 +8,7 @@ const SUITES = {
     ...['contract', 'sequences', 'databases', 'processes', 'sqlite'].map(
       (name) => `stores/${name}`,
     ),
-    'faults/simulation',
+    'faults/mixed-calls',
   ],
 };
 
