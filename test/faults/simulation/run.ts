@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../stores/support/backends.js';
 import { seededRandom } from '../../support/model.js';
 import { type Route, routeTo } from '../link-faults.js';
+import type { Order } from './provider.js';
 import { type App, startWorld, type World } from './world.js';
 
 /** `SIMULATION_SEED=7` makes other choices. */
@@ -78,9 +79,8 @@ class Run {
       await sleep(800 + random(800));
       // This one takes longer than the process has left.
       const order = { customer: `cut-off-${this.actors}`, input: 50, output: 70, ms: 60_000 };
-      const last = app.call('stream', order);
-      await sleep(200);
-      await Promise.all([app.kill(signal), serving, last]);
+      const { ended } = await this.startStream(app, order);
+      await Promise.all([app.kill(signal), serving, ended]);
       app = await this.world.startApp(route.target);
     }
     return app;
@@ -89,16 +89,23 @@ class Run {
   /** Stops a process in mid-stream for longer than any lease. */
   async stall(app: App) {
     const order = { customer: 'stalled', input: 50, output: 70, ms: 2000 };
-    const hasStarted = () =>
-      this.world.provider.bill.some(({ customer }) => customer === 'stalled');
-    let call = app.call('stream', order);
-    for (; await Promise.race([call, sleep(500)]).then(() => !hasStarted());) {
-      call = app.call('stream', order);
-    }
+    const { ended } = await this.startStream(app, order);
     app.stop();
     await sleep(LONGEST_LEASE_MS + 1000);
     app.resume();
-    await call;
+    await ended;
+  }
+
+  /** Resolves once the provider has billed the order. An outage may turn it away, so it asks again. */
+  private async startStream(app: App, order: Order) {
+    const { bill } = this.world.provider;
+    let ended = app.call('stream', order);
+    while (!bill.some(({ customer }) => customer === order.customer)) {
+      const status = await Promise.race([ended, sleep(20)]);
+      if (status === 503) ended = sleep(100).then(() => app.call('stream', order));
+      else if (status !== undefined) break;
+    }
+    return { ended };
   }
 }
 
