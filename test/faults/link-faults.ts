@@ -17,7 +17,17 @@ export async function routeTo({ kind, server }: Backend, target: Target): Promis
   if (kind === 'SQLite') return { target, faults: sqliteFaults(target) };
   // These clients find the servers' own addresses, and would go round a relay.
   if (kind === 'Cluster') return { target, faults: server.nodes.map(pausing) };
-  if (kind === 'Sentinel') return { target, faults: [pausing(server.master)] };
+  if (kind === 'Sentinel') {
+    // A pause must not become a failover, which loses what the old master takes as it wakes.
+    await server.sentinel.command(
+      'SENTINEL',
+      'SET',
+      server.name,
+      'down-after-milliseconds',
+      60_000,
+    );
+    return { target, faults: [pausing(server.master)] };
+  }
 
   const link = await startProxy(target.port);
   const starts = [
