@@ -243,6 +243,26 @@ describe('a settle', () => {
     expect([await balance(), costs()]).toEqual([{ use: 15, held: 0 }, [15]]);
   });
 
+  it('keeps its id in an outage, between others on its key that have none', async () => {
+    const { limiter, reserve, goDown, comeBack, balance, other } = await start();
+    const job = await limiter.reserve('api', 'ann', { cost: 20, id: 'job', holdFor: '1h' });
+    const reservations = [await reserve(20), job, await reserve(20)];
+    await goDown();
+    for (const reservation of reservations) await reservation.settle(5);
+    await comeBack();
+    expect(await balance()).toEqual({ use: 15, held: 0 });
+    expect(await other.settle('api', 'ann', { cost: 5, id: 'job' })).toBe(false);
+  });
+
+  it('that cancels an id in an outage releases its hold afterwards', async () => {
+    const { limiter, goDown, comeBack, balance } = await start();
+    const job = await limiter.reserve('api', 'ann', { cost: 20, id: 'job', holdFor: '1h' });
+    await goDown();
+    await job.cancel();
+    await comeBack();
+    expect(await balance()).toEqual({ use: 0, held: 0 });
+  });
+
   it('is told after an hour of outage, and still delivered after that', async () => {
     const { reserve, goDown, comeBack, balance, costs, lost } = await start();
     const reservation = await reserve(40);

@@ -160,6 +160,16 @@ export function holdsContract(optionsOf: () => Promise<RateLimitOptions>) {
       });
     });
 
+    it('is kept apart from a lease that ends at the same time', async () => {
+      const { one, other } = await start();
+      await one.reserve('ann', { cost: 10 });
+      await one.reserve('ann', { cost: 60, id: 'job', holdFor: '45s' });
+      expect(await other.tryConsume('ann', { cost: 40 })).toMatchObject({ code: 'RATE_LIMITED' });
+      expect(await other.tryConsume('ann', { cost: 41 })).toMatchObject({
+        code: 'QUOTA_EXHAUSTED',
+      });
+    });
+
     it('is held once however often it is reserved, and anew after a cancel or a lapse', async () => {
       const { one, other, clock, usage, charges } = await start();
       const whole = { ...video, cost: 100 };
